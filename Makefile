@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo lab test test-live test-full lint lock pictures
+
+demo: $(READY) ## Run the daily report on the demo history
+	$(BIN)/opskit report --no-send -p source demo
+
+lab: $(READY) ## Open JupyterLab on the notebooks
+	$(BIN)/jupyter lab notebooks/overview.ipynb $(if $(filter 0,$(shell id -u)),--allow-root)
+
+test: $(READY) ## The quick tests
+	$(BIN)/pytest -q -n 2
+
+test-live: $(READY) ## The tests on real Airflow 2 and 3
+	$(BIN)/pytest -q -m "live and not slow"
+
+test-full: test ## Every test, the slowest included
+	$(BIN)/pytest -q -m live
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(READY) ## Pin the development set again, after a change to pyproject.toml
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate -o requirements-dev.txt
+
+pictures: $(READY) ## Redraw the pictures in docs/
+	$(BIN)/python -m tests.pictures
+
+$(READY): pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opskit needs Python 3.11 or later: try make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check "$$(grep '^uv==' requirements-dev.txt)"
+	$(BIN)/uv pip install -q --python $(BIN)/python -r requirements-dev.txt -e .
+	touch $@
