@@ -1,0 +1,47 @@
+"""What broke in Airflow, what is late, and why.
+
+Names are imported on first use, so that `import opskit` does not load pandas.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opskit.analysis.findings import findings as findings
+    from opskit.analysis.sla import sla_status as sla_status
+    from opskit.config import Sla as Sla
+    from opskit.errors import OpskitError as OpskitError
+    from opskit.history import History as History
+    from opskit.loading import load as load
+    from opskit.plots.gantt import plot_gantt as plot_gantt
+    from opskit.plots.graph import plot_graph as plot_graph
+    from opskit.plots.grid import plot_grid as plot_grid
+    from opskit.plots.sla import plot_sla as plot_sla
+    from opskit.plots.trend import plot_trend as plot_trend
+    from opskit.reporting.report import Report as Report
+
+_HOMES = {
+    "History": "history",
+    "OpskitError": "errors",
+    "Report": "reporting.report",
+    "Sla": "config",
+    "findings": "analysis.findings",
+    "load": "loading",
+    "plot_gantt": "plots.gantt",
+    "plot_graph": "plots.graph",
+    "plot_grid": "plots.grid",
+    "plot_sla": "plots.sla",
+    "plot_trend": "plots.trend",
+    "sla_status": "analysis.sla",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opskit' has no attribute {name!r}")
+    return getattr(import_module(f"opskit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,151 @@
+"""opskit.toml and the environment, validated."""
+
+from __future__ import annotations
+
+import os
+import socket
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from opskit.config.sla import Sla
+from opskit.errors import InputError, suggestion
+from opskit.notify.mail import MailServer, parse_addresses
+from opskit.redaction import holds_secret
+from opskit.times import parse_length, parse_zone
+
+FILE_NAME = "opskit.toml"
+
+
+@dataclass(frozen=True)
+class Settings:
+    file: Path | None = None
+    source: str | None = field(default=None, repr=False)
+    timezone: str = "UTC"
+    ca_bundle: str | None = None
+    timeout: float = 60.0
+    recipients: tuple[str, ...] = ()
+    sender: str | None = None
+    sla: tuple[Sla, ...] = ()
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+    smtp_url: str | None = field(default=None, repr=False)
+
+    @property
+    def workspace(self) -> Path:
+        """The folder that holds notebooks/ and reports/."""
+        here = Path.cwd()
+        return self.file.parent if self.file and here.is_relative_to(self.file.parent) else here
+
+    def mail_server(self) -> MailServer:
+        return MailServer.from_url(self.smtp_url, self.ca_bundle)
+
+    def mail_sender(self) -> str:
+        """The configured sender, else the SMTP login if that is an address, else opskit at this host."""
+        login = self.mail_server().username if self.smtp_url else ""
+        return self.sender or (login if "@" in login else f"opskit@{socket.gethostname()}")
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError("it must be text in quotes.")
+    return value.strip()
+
+
+def _addresses(value: object) -> tuple[str, ...]:
+    return parse_addresses(value if isinstance(value, list) else _text(value))
+
+
+def _one_address(value: object) -> str:
+    if len(addresses := _addresses(value)) != 1:
+        raise InputError("it must be one email address.")
+    return addresses[0]
+
+
+def _slas(tables: object) -> tuple[Sla, ...]:
+    tables = [tables] if isinstance(tables, dict) else tables
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError("write each SLA under its own [[sla]] heading.")
+    for table in tables:
+        _refuse_unknown_keys(table, [key.name for key in fields(Sla)])
+        if "dag" not in table:
+            raise InputError('each [[sla]] needs a dag, such as dag = "etl".')
+    return tuple(Sla(**table) for table in tables)
+
+
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "source": _text,
+    "timezone": parse_zone,
+    "ca_bundle": _text,
+    "timeout": lambda value: parse_length(value).total_seconds(),
+    "recipients": _addresses,
+    "sender": _one_address,
+    "sla": _slas,
+}
+_ENVIRONMENT_ONLY: dict[str, Callable[[Any], object]] = {
+    "username": _text,
+    "password": lambda value: value.rstrip("\r\n"),
+    "token": lambda value: value.strip().removeprefix("Bearer "),
+    "smtp_url": _text,
+}
+_PATHS = ("ca_bundle",)
+
+
+def read_settings() -> Settings:
+    """The settings now in force: the environment over opskit.toml over the defaults."""
+    file = _find_file()
+    values = _read_file(file) if file else {}
+    for key, parse in (_PARSERS | _ENVIRONMENT_ONLY).items():
+        variable = f"OPSKIT_{key.upper()}"
+        if key != "sla" and (value := os.environ.get(variable, "")).strip():
+            values[key] = _parsed(parse, value, variable)
+    return Settings(file=file, **values)
+
+
+def _find_file() -> Path | None:
+    if named := os.environ.get("OPSKIT_CONFIG", "").strip():
+        return Path(named).expanduser().resolve()
+    candidates = (folder / FILE_NAME for folder in (Path.cwd(), *Path.cwd().parents))
+    return next((file for file in candidates if file.is_file()), None)
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the settings file {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{file} is not valid TOML: {error}. Text needs straight quotes, as in finish_by = "6:00".'
+        ) from None
+    _parsed(lambda keys: _refuse_unknown_keys(keys, _PARSERS), table, str(file))
+    values = {key: _parsed(_PARSERS[key], value, f"{key} in {file}") for key, value in table.items()}
+    for key, value in values.items():
+        if isinstance(value, str) and holds_secret(value):
+            raise InputError(f"{key} in {file} holds a secret. Move it to OPSKIT_{key.upper()}.")
+        if key in _PATHS and value:
+            values[key] = str(file.parent / Path(value).expanduser())
+    return values
+
+
+def _parsed(parse: Callable[[Any], object], value: object, where: str) -> Any:
+    try:
+        return parse(value)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def _refuse_unknown_keys(table: Mapping[str, object], known: Collection[str]) -> None:
+    for key in table:
+        if key in known:
+            continue
+        if key in _ENVIRONMENT_ONLY:
+            raise InputError(f"{key} does not belong in a file. Set OPSKIT_{key.upper()} in the environment.")
+        if key in _PARSERS:
+            raise InputError(f"{key} is not part of an SLA. Move it above the first [[sla]].")
+        raise InputError(f"unknown key {key!r}.{suggestion(key, known) or ' Known: ' + ', '.join(known) + '.'}")

@@ -1,0 +1,123 @@
+"""History: what an Airflow did, as typed DataFrames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from html import escape
+
+import pandas as pd
+
+from opskit.errors import InputError, suggestion
+from opskit.history.coverage import Coverage, Source
+from opskit.history.replay import rewind
+from opskit.history.schema import RUN_KEY, SORT_ORDER, TABLES, among, conform, share_categories
+from opskit.history.window import Window
+from opskit.times import Moment, format_moment, parse_moment
+from opskit.words import count
+
+_CARRIED_BACK = "Graphs, schedules and pause states are later ones, assumed to have held at this moment."
+NOT_REPLAYED = "Import errors, component health and pool load are not known for a past moment."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class History:
+    """An Airflow as it stood at `as_of`. `timezone` is the zone in which times are shown and typed."""
+
+    source: Source
+    as_of: pd.Timestamp
+    coverage: Coverage
+    timezone: str = "UTC"
+    dags: pd.DataFrame = field(default_factory=pd.DataFrame)
+    tasks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    edges: pd.DataFrame = field(default_factory=pd.DataFrame)
+    runs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    task_instances: pd.DataFrame = field(default_factory=pd.DataFrame)
+    attempts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    pools: pd.DataFrame = field(default_factory=pd.DataFrame)
+    import_errors: pd.DataFrame = field(default_factory=pd.DataFrame)
+    health: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def __post_init__(self) -> None:
+        tables = {name: conform(getattr(self, name), columns) for name, columns in TABLES.items()}
+        share_categories(tables.values())
+        for name, table in tables.items():
+            if "duration" in table:
+                table["duration"] = table.ended_at - table.started_at
+            object.__setattr__(self, name, table.sort_values(SORT_ORDER[name], ignore_index=True))
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {name: getattr(self, name) for name in TABLES}
+
+    def at(self, moment: Moment) -> History:
+        """The History as it stood then, with nothing from later."""
+        then = parse_moment(moment, self.timezone)
+        if then == self.as_of:
+            return self
+        if not self.coverage.since <= then < self.as_of:
+            raise InputError(
+                f"{self.format(then)} is outside this History, which covers "
+                f"{self.coverage.span(self.timezone)}. Load a window that holds it."
+            )
+        coverage = replace(self.coverage, until=then).noting(_CARRIED_BACK, NOT_REPLAYED)
+        return replace(self, as_of=then, coverage=coverage, **rewind(self.tables, then))
+
+    def within(self, window: Window) -> History:
+        """The part of this History that `window` asks for."""
+        since = max(window.since, self.coverage.since)
+        whole = self
+        if window.until is not None and window.until < self.as_of:
+            earliest = min(self.coverage.since, window.until)
+            whole = replace(self, coverage=replace(self.coverage, since=earliest)).at(window.until)
+        tables = whole.tables
+        if window.dags:
+            chosen = window.choose_dags(whole.dags.dag_id)
+            tables |= {name: rows[rows.dag_id.isin(chosen)] for name, rows in tables.items() if "dag_id" in rows}
+        runs = window.choose_runs(tables["runs"])
+        if len(runs) < len(tables["runs"]):
+            for name in ("runs", "task_instances", "attempts"):
+                tables[name] = tables[name][among(tables[name], runs, RUN_KEY)]
+        coverage = replace(
+            whole.coverage,
+            since=min(since, whole.as_of),
+            dags=window.dags or whole.coverage.dags,
+            blind_spots=tuple(s for s in whole.coverage.blind_spots if not s.dag_id or window.wants(s.dag_id)),
+        )
+        return replace(whole, coverage=coverage, **tables)
+
+    def only(self, dag_id: str) -> History:
+        """This History for one DAG."""
+        return self.within(Window(dags=(self.dag(dag_id).dag_id,)))
+
+    def dag(self, dag_id: str) -> pd.Series:
+        found = self.dags[self.dags.dag_id == dag_id]
+        if found.empty:
+            raise InputError(f"There is no DAG {dag_id!r} here.{suggestion(str(dag_id), self.dags.dag_id)}")
+        return found.iloc[0]
+
+    def run(self, dag_id: str, run_id: str | None = None) -> pd.Series | None:
+        """The run so named, or else the DAG's latest; None if the DAG has no run here."""
+        runs = self.runs[self.runs.dag_id == self.dag(dag_id).dag_id]
+        if run_id is None:
+            return None if runs.empty else runs.iloc[-1]
+        found = runs[runs.run_id == run_id]
+        if found.empty:
+            raise InputError(f"{dag_id} has no run {run_id!r} here.{suggestion(str(run_id), runs.run_id)}")
+        return found.iloc[0]
+
+    def format(self, moment: pd.Timestamp, *, seconds: bool = False) -> str:
+        return format_moment(moment, self.timezone, seconds=seconds)
+
+    @property
+    def size(self) -> str:
+        tables = {"DAG": self.dags, "run": self.runs, "task instance": self.task_instances}
+        return ", ".join(count(len(table), noun) for noun, table in tables.items())
+
+    def __repr__(self) -> str:
+        title = f"History of {self.source} as of {self.format(self.as_of)}"
+        span = f"Covers {self.coverage.span(self.timezone)}"
+        return "\n".join([title, self.size, span, *map(str, self.coverage.blind_spots)])
+
+    def _repr_html_(self) -> str:
+        title, *lines = map(escape, repr(self).splitlines())
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b><br>{"<br>".join(lines)}</div>'

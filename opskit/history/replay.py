@@ -1,0 +1,150 @@
+"""Winding a History's tables back to an earlier moment."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from opskit.history.schema import (
+    FINAL_STATES,
+    INSTANCE_KEY,
+    INSTANT_OPERATORS,
+    RUN_KEY,
+    TASK_KEY,
+    among,
+    fill,
+    lookup,
+    stack,
+)
+from opskit.history.tries import before_clear, ended_the_task, erased_by_clear
+
+Tables = dict[str, pd.DataFrame]
+
+
+def rewind(tables: Tables, then: pd.Timestamp) -> Tables:
+    runs, erased = _runs_that_existed(tables, then)
+    kept = runs[~erased]
+    instances, attempts = (tables[n][among(tables[n], kept, RUN_KEY)] for n in ("task_instances", "attempts"))
+    tries = _tries_as_they_stood(attempts, then)
+    instances_then = _instances_as_they_stood(instances, attempts, tries, runs, tables["tasks"], then)
+    runs, instances_then = _runs_as_they_stood(runs, erased, instances, instances_then, attempts, then)
+    dags = tables["dags"]
+    return {
+        "dags": dags.assign(
+            next_due_at=_known_by(dags.next_due_at, then), last_parsed_at=_known_by(dags.last_parsed_at, then)
+        ),
+        "runs": runs,
+        "task_instances": _before_expansion(instances_then),
+        "attempts": tries[tries.started_at.notna()],
+        "pools": tables["pools"][["pool", "slots"]],
+        "import_errors": tables["import_errors"][:0],
+        "health": tables["health"][:0],
+    }
+
+
+def _known_by(times: pd.Series, then: pd.Timestamp) -> pd.Series:
+    return times.where(times <= then)
+
+
+def _first_sign(rows: pd.DataFrame) -> pd.Series:
+    return rows.queued_at.fillna(rows.started_at)
+
+
+def _runs_that_existed(tables: Tables, then: pd.Timestamp) -> tuple[pd.DataFrame, pd.Series]:
+    """Those runs, each with the start it first had, and whether a clear erased how it stood."""
+    runs, instances, attempts = tables["runs"], tables["task_instances"], tables["attempts"]
+    first_try = attempts.assign(at=_first_sign(attempts)).groupby(RUN_KEY)["at"].min().reset_index()
+    runs = runs.assign(first_try_at=lookup(runs, first_try, RUN_KEY, "at"))
+    created_at = runs[["queued_at", "started_at", "first_try_at"]].min(axis=1).fillna(runs.due_at)
+    lost = instances[erased_by_clear(instances, attempts, tables["tasks"])]
+    erased = among(runs, lost, RUN_KEY) & ~(runs.started_at <= then) & (runs.due_at <= then)
+    existed = (created_at <= then) | erased
+    return runs[existed], erased[existed]
+
+
+def _tries_as_they_stood(tries: pd.DataFrame, then: pd.Timestamp) -> pd.DataFrame:
+    tries = tries[_first_sign(tries) <= then]
+    waiting = ~(tries.started_at <= then)
+    state = fill(fill(tries.state, tries.ended_at > then, "running"), waiting, "queued")
+    return tries.assign(
+        state=state,
+        started_at=_known_by(tries.started_at, then),
+        ended_at=_known_by(tries.ended_at, then),
+        hostname=tries.hostname.mask(waiting),
+    )
+
+
+def _instances_as_they_stood(
+    instances: pd.DataFrame,
+    attempts: pd.DataFrame,
+    tries: pd.DataFrame,
+    runs: pd.DataFrame,
+    tasks: pd.DataFrame,
+    then: pd.Timestamp,
+) -> pd.DataFrame:
+    """Each task instance from the latest of three: its present row, its last try then, or nothing."""
+    settled_at = instances.ended_at.fillna(lookup(instances, runs, RUN_KEY, "ended_at"))
+    unchanged = (settled_at <= then) & instances.state.isin([*FINAL_STATES, "up_for_retry"])
+    never_started = instances[~unchanged & instances.started_at.isna() & (instances.queued_at <= then)]
+    queued = _tries_as_they_stood(never_started, then)
+
+    last = tries.drop_duplicates(INSTANCE_KEY, keep="last")
+    last = last[among(last, instances[~unchanged], INSTANCE_KEY)]
+    retried = (last.state == "failed") & ~ended_the_task(last, attempts, runs, tasks)
+    last = last.assign(state=fill(last.state, retried, "up_for_retry"))
+
+    untouched = instances[~unchanged].assign(try_number=0)
+    for column in ("queued_at", "started_at", "ended_at", "hostname"):
+        untouched[column] = untouched[column].where(untouched.try_number > 0)
+    untouched["state"] = fill(untouched.state, untouched.try_number == 0, "none")
+
+    changed = stack([queued, last, untouched]).drop_duplicates(INSTANCE_KEY)
+    # A later clear raised max_tries.
+    changed["max_tries"] = lookup(changed, tasks, TASK_KEY, "retries").where(changed.try_number <= 1, changed.max_tries)
+    return stack([instances[unchanged], changed])
+
+
+def _runs_as_they_stood(
+    runs: pd.DataFrame,
+    erased: pd.Series,
+    instances_now: pd.DataFrame,
+    instances: pd.DataFrame,
+    attempts: pd.DataFrame,
+    then: pd.Timestamp,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    # A clear resets the run's own dates, so its first life is rebuilt from its tries.
+    cleared_later = (runs.first_try_at <= then) & ~(runs.started_at <= then) & ~(runs.ended_at <= then)
+    first_life = attempts[before_clear(attempts, runs)]
+    last_end = first_life.groupby(RUN_KEY).ended_at.max().reset_index()
+    started_at = _known_by(runs.started_at.mask(cleared_later, runs.first_try_at), then)
+    ended_at = _known_by(runs.ended_at.mask(cleared_later, lookup(runs, last_end, RUN_KEY, "ended_at")), then)
+
+    was_over = cleared_later & ended_at.notna() & ~erased
+    # Work that never ran before the clear shows that the run did not get to its end.
+    unfinished = instances[(instances.state == "none") & ~instances.operator.isin(INSTANT_OPERATORS)]
+    ran_later = instances_now[instances_now.started_at.notna()]
+    fell_short = among(runs, instances[instances.state == "failed"], RUN_KEY)
+    fell_short |= among(runs, unfinished[among(unfinished, ran_later, INSTANCE_KEY)], RUN_KEY)
+
+    was_open = ended_at.isna() & (runs.ended_at.notna() | runs.state.isin(["queued", "running"]))
+    state = fill(fill(runs.state, was_open, "running"), was_open & started_at.isna(), "queued")
+    state = fill(fill(state, was_over, "success"), was_over & fell_short, "failed")
+    runs = runs.assign(
+        state=fill(state, erased, "unknown"),
+        queued_at=_known_by(runs.queued_at, then),
+        started_at=started_at,
+        ended_at=ended_at,
+    )
+
+    left = (instances.state == "none") & among(instances, runs[was_over], RUN_KEY)
+    task_state = fill(instances.state, left, "skipped")
+    task_state = fill(task_state, left & instances.operator.isin(INSTANT_OPERATORS), "success")
+    task_state = fill(task_state, left & among(instances, runs[fell_short], RUN_KEY), "upstream_failed")
+    return runs, instances.assign(state=task_state)
+
+
+def _before_expansion(instances: pd.DataFrame) -> pd.DataFrame:
+    """How many ways a mapped task would split was not known until one of them was under way."""
+    task = [*RUN_KEY, "task_id"]
+    mapped = instances[instances.map_index >= 0]
+    pending = mapped[~among(mapped, mapped[mapped.state != "none"], task)]
+    return stack([instances.drop(pending.index), pending.drop_duplicates(task).assign(map_index=-1)])

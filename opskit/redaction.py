@@ -1,0 +1,47 @@
+"""Masking of secrets in free text, such as tracebacks and server replies."""
+
+from __future__ import annotations
+
+import os
+import re
+from urllib.parse import unquote
+
+MASK = "***"
+SECRET_VARIABLES = ("OPSKIT_PASSWORD", "OPSKIT_TOKEN", "OPSKIT_SLACK_WEBHOOK")
+URL_VARIABLES = ("OPSKIT_SOURCE", "OPSKIT_STORE", "OPSKIT_SMTP_URL")
+# A shorter one is often a word ("airflow"), and blanking a word everywhere gives it away.
+SHORTEST_MASKED_VALUE = 8
+
+_URL_PASSWORD = re.compile(r"(://[^\s:/]*:)(?!\d+/)(\S+)(?=@)")
+_SECRET_AFTER_PREFIX = (
+    _URL_PASSWORD,
+    re.compile(
+        r"""((?:password|passwd|pwd|secret|token|(?:api|access|private|secret)[_-]?key)"""
+        r"""["']?(?:[ ]*=[ ]*|(?<=["']):[ ]*|:[ ]*(?=\S+[ ]*$)))("[^"\n]*"|'[^'\n]*'|[^\s&"']+)""",
+        re.IGNORECASE | re.MULTILINE,
+    ),
+    re.compile(r"(\bBearer |\bAuthorization['\"]?: ['\"]?Basic )([\w.~+/=-]{8,})"),
+    re.compile(r"(hooks\.slack\.com/)(\S+)"),
+)
+
+
+def _secret_values() -> list[str]:
+    values = [os.environ.get(name, "").strip() for name in SECRET_VARIABLES]
+    values.append(values[-1].partition("://")[2].partition("/")[2])  # the webhook's path alone
+    for name in URL_VARIABLES:
+        if found := _URL_PASSWORD.search(os.environ.get(name, "")):
+            values += [found[2], unquote(found[2])]
+    return sorted((v for v in values if len(v) >= SHORTEST_MASKED_VALUE), key=len, reverse=True)
+
+
+def mask(text: str) -> str:
+    """`text` without opskit's own secrets or anything that is written like a credential."""
+    for value in _secret_values():
+        text = text.replace(value, MASK)
+    for pattern in _SECRET_AFTER_PREFIX:
+        text = pattern.sub(rf"\g<1>{MASK}", text)
+    return text
+
+
+def holds_secret(text: str) -> bool:
+    return mask(text) != text
