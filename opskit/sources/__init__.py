@@ -1,0 +1,1 @@
+"""Where history comes from. Each source yields the same History."""

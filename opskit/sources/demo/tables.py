@@ -1,0 +1,158 @@
+"""The demo as a History."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from opskit.cron import ticks_around
+from opskit.history import Coverage, History, Source
+from opskit.history.coverage import DEMO
+from opskit.sources.demo.company import DAGS, POOLS, Dag
+from opskit.sources.demo.simulation import Instance, Run, Simulation
+from opskit.sources.demo.trouble import BROKEN_FILE, BROKEN_TRACEBACK, Trouble
+from opskit.sources.normalise import import_error_columns, schedule_columns
+
+DAYS = 60
+Row = dict[str, Any]
+
+
+def history(as_of: pd.Timestamp) -> History:
+    today = as_of.normalize()
+    since = today - pd.Timedelta(days=DAYS)
+    runs = _simulate(since, as_of, Trouble(today.timestamp()))
+    instances = [instance for run in runs for of_task in run.instances.values() for instance in of_task]
+    run_ids = {run: _run_id(run) for run in runs}
+    load = Counter((instance.task.pool, instance.state) for instance in instances)
+    heartbeat = as_of - pd.Timedelta(seconds=3)
+    tables: dict[str, Any] = {
+        "dags": [_dag_row(dag, as_of) for dag in DAGS],
+        "tasks": [row for dag in DAGS for row in _task_rows(dag)],
+        "edges": [row for dag in DAGS for row in _edge_rows(dag)],
+        "runs": _with_times([_run_row(run, run_ids[run]) for run in runs]),
+        "task_instances": _with_times([_identity(i, run_ids[i.run]) | _present_try(i) for i in instances]),
+        "attempts": _with_times(
+            [_identity(i, run_ids[i.run]) | one for i in instances for one in i.tries if "started_at" in one]
+        ),
+        "pools": [
+            {"pool": pool, "slots": slots} | {s: load[pool, s] for s in ("running", "queued", "scheduled")}
+            for pool, slots in POOLS.items()
+        ],
+        "import_errors": [{"file": BROKEN_FILE, "seen_at": heartbeat, **import_error_columns(BROKEN_TRACEBACK)}],
+        "health": [
+            {"component": name, "status": "healthy", "last_heartbeat_at": heartbeat}
+            for name in ("dag_processor", "metadatabase", "scheduler", "triggerer")
+        ],
+    }
+    return History(Source(DEMO), as_of, Coverage(since, as_of), **tables)
+
+
+def _simulate(since: pd.Timestamp, until: pd.Timestamp, trouble: Trouble) -> list[Run]:
+    simulation = Simulation(trouble)
+    for dag in DAGS:
+        for tick in ticks_around(dag.schedule, "UTC", since, until)[1:] if dag.schedule else ():
+            due_at = tick.timestamp()
+            paused = dag.is_paused and due_at >= trouble.paused_at()
+            if not paused and not trouble.never_created(dag.dag_id, due_at):
+                simulation.plan(dag, "scheduled", due_at)
+        for dag_id, due_at in trouble.manual_runs():
+            if dag_id == dag.dag_id:
+                simulation.plan(dag, "manual", due_at)
+    simulation.run_until(until.timestamp())
+    return simulation.runs
+
+
+def _with_times(rows: list[Row]) -> pd.DataFrame:
+    frame = pd.DataFrame(rows)
+    times = [name for name in frame if name.endswith(("_at", "_date"))]
+    return frame.assign(
+        **{n: pd.to_datetime((frame[n].astype(float) * 1000).round(), unit="ms", utc=True) for n in times}
+    )
+
+
+def _run_id(run: Run) -> str:
+    return f"{run.run_type}__{dt.datetime.fromtimestamp(int(run.due_at), dt.UTC).isoformat()}"
+
+
+def _run_row(run: Run, run_id: str) -> Row:
+    return {
+        "dag_id": run.dag.dag_id,
+        "run_id": run_id,
+        "run_type": run.run_type,
+        "state": run.state,
+        "due_at": run.due_at,
+        "queued_at": run.due_at,
+        "started_at": run.started_at,
+        "ended_at": run.ended_at,
+        "logical_date": run.due_at,
+        "dag_version": 1,
+    }
+
+
+def _identity(instance: Instance, run_id: str) -> Row:
+    return {
+        "dag_id": instance.run.dag.dag_id,
+        "run_id": run_id,
+        "task_id": instance.task.task_id,
+        "map_index": instance.map_index,
+        "pool": instance.task.pool,
+        "pool_slots": 1,
+        "queue": "default",
+        "operator": instance.task.operator,
+        "max_tries": instance.task.retries,
+    }
+
+
+def _present_try(instance: Instance) -> Row:
+    if instance.state == "scheduled":
+        return {"state": "scheduled", "try_number": len(instance.tries) + 1}
+    return (instance.tries or [{}])[-1] | {"state": instance.state, "ended_at": instance.ended_at}
+
+
+def _dag_row(dag: Dag, as_of: pd.Timestamp) -> Row:
+    return {
+        "dag_id": dag.dag_id,
+        "owner": dag.owner,
+        "tags": list(dag.tags),
+        "file": f"/opt/airflow/dags/{dag.dag_id}.py",
+        **schedule_columns("Asset" if dag.fed_by else dag.schedule),
+        "timezone": "UTC",
+        "next_due_at": ticks_around(dag.schedule, "UTC", as_of, as_of)[-1] if dag.schedule else None,
+        "is_paused": dag.is_paused,
+        "last_parsed_at": as_of - pd.Timedelta(seconds=20),
+        "max_active_runs": 16,
+        "max_active_tasks": 16,
+    }
+
+
+def _task_rows(dag: Dag) -> Iterator[Row]:
+    for task in dag.tasks:
+        yield {
+            "dag_id": dag.dag_id,
+            "task_id": task.task_id,
+            "operator": task.operator,
+            "owner": dag.owner,
+            "task_group": task.task_id.rpartition(".")[0] or None,
+            "trigger_rule": task.trigger_rule,
+            "retries": task.retries,
+            "pool": task.pool,
+            "is_mapped": task.copies > 0,
+        }
+
+
+def _edge_rows(dag: Dag) -> Iterator[Row]:
+    def edge(task_id: str | None, upstream_dag_id: str, upstream_task_id: str | None, kind: str) -> Row:
+        upstream = {"upstream_dag_id": upstream_dag_id, "upstream_task_id": upstream_task_id}
+        return {"dag_id": dag.dag_id, "task_id": task_id, **upstream, "kind": kind}
+
+    for task in dag.tasks:
+        yield from (edge(task.task_id, dag.dag_id, before, "task") for before in task.after)
+        if task.waits_for:
+            yield edge(task.task_id, task.waits_for, None, "sensor")
+    for producer in DAGS:
+        if producer.dag_id == dag.fed_by:
+            yield edge(None, producer.dag_id, producer.tasks[-1].task_id, "asset")

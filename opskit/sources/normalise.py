@@ -1,0 +1,139 @@
+"""From rows as Airflow keeps them to rows that mean what they say."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from typing import Any
+
+import pandas as pd
+
+from opskit.cron import is_cron, ticks_around
+from opskit.history.schema import (
+    ATTEMPT_KEY,
+    FINAL_STATES,
+    INSTANCE_KEY,
+    OPEN_RUN_STATES,
+    RUN_KEY,
+    TABLES,
+    TIME,
+    Rows,
+    among,
+    conform,
+    fill,
+    lookup,
+    stack,
+)
+from opskit.redaction import mask
+
+RAW_RUNS = {**TABLES["runs"], "run_after": TIME, "data_interval_end": TIME}
+
+_ENDED_TRY = ["success", "failed", "skipped", "up_for_retry"]
+_OPEN_TRY = ["running", "deferred", "up_for_reschedule", "restarting", "awaiting_input"]
+_WAITING = ["scheduled", "queued"]
+_INTERVAL = re.compile(r"(?:(\d+) days?, )?(\d+):(\d\d):(\d\d(?:\.\d+)?)")
+_LONGEST_TRACEBACK = 4000
+
+
+def schedule_columns(schedule: str | dt.timedelta | None) -> dict[str, Any]:
+    """The `dags` columns for a schedule, given as a timedelta or as Airflow's summary of it."""
+    text = None if schedule is None else str(schedule)
+    if text is None or text in ("None", "@once", "@continuous"):
+        return {"schedule_kind": "none", "schedule": None if text == "None" else text}
+    if found := _INTERVAL.fullmatch(text):
+        days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
+        interval = dt.timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+        return {"schedule_kind": "interval" if interval else "other", "schedule": text, "interval": interval}
+    kind = "cron" if is_cron(text) else "asset" if text in ("Asset", "Dataset") else "other"
+    return {"schedule_kind": kind, "schedule": text}
+
+
+def import_error_columns(traceback: str) -> dict[str, str]:
+    masked = mask(traceback).strip()
+    lines = [line for line in masked.splitlines() if line[:1].strip()]
+    exceptions = [line for line in lines if re.match(r"[\w.]+(Error|Exception|Timeout)\b", line)]
+    return {"error": (exceptions or lines or [""])[-1], "traceback": masked[-_LONGEST_TRACEBACK:]}
+
+
+def run_tables(
+    runs: Rows, instances: Rows, earlier_tries: Rows, dags: Rows, *, counts_tries_at_start: bool
+) -> dict[str, pd.DataFrame]:
+    """`runs`, `task_instances` and `attempts`, from Airflow's rows under opskit's column names.
+
+    Before 2.10 Airflow `counts_tries_at_start`, and takes the count back while a task waits.
+    """
+    raw = conform(instances, TABLES["task_instances"])
+    if counts_tries_at_start:
+        raw["try_number"] += raw.state.isin([*_WAITING, "deferred", "up_for_reschedule"]).astype("int32")
+    current = _without_stale_dates(raw)
+    attempts = _attempts(current, conform(earlier_tries, TABLES["attempts"]))
+    return {
+        "runs": _with_due_times(conform(runs, RAW_RUNS), attempts, conform(dags, TABLES["dags"])),
+        "task_instances": current,
+        "attempts": attempts,
+    }
+
+
+def _without_stale_dates(rows: pd.DataFrame) -> pd.DataFrame:
+    """Airflow keeps the last try's dates on a waiting task, and invents some for one that never ran."""
+    hostname = rows.hostname.mask(rows.hostname == "")
+    length = rows.ended_at - rows.started_at
+    invented = (length <= pd.Timedelta(0)) | (hostname.isna() & (length < pd.Timedelta(seconds=1)))
+    resuming = rows.state.isin(_WAITING) & rows.ended_at.isna()
+    ran = rows.started_at.notna() & (rows.state.isin(_ENDED_TRY) & ~invented | rows.state.isin(_OPEN_TRY) | resuming)
+    # A deferred task is queued a second time, after its start.
+    was_queued = ran & (rows.queued_at <= rows.started_at) | ~ran & (rows.state == "queued")
+    was_queued |= ~ran & rows.state.isin(["failed", "up_for_retry"]) & (rows.queued_at <= rows.ended_at)
+    return rows.assign(
+        queued_at=rows.queued_at.where(was_queued),
+        started_at=rows.started_at.where(ran),
+        ended_at=rows.ended_at.where(rows.state.isin([*FINAL_STATES, "up_for_retry"])),
+        hostname=hostname.where(ran),
+    )
+
+
+def _attempts(current: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
+    tries = current[current.started_at.notna()]
+    if not earlier.empty:
+        earlier = _without_stale_dates(earlier[earlier.state.isin(_ENDED_TRY)])
+        earlier = earlier[earlier.started_at.notna() & among(earlier, current, INSTANCE_KEY)]
+        # A try read after its task instance belongs to a later moment.
+        earlier = earlier[earlier.try_number <= lookup(earlier, current, INSTANCE_KEY, "try_number")]
+        still_open = tries[tries.ended_at.isna()]
+        earlier = earlier[~among(earlier, still_open, ATTEMPT_KEY)].drop_duplicates(ATTEMPT_KEY)
+        # Where both have a try, the record wins: the row may have been marked since.
+        tries = stack([earlier, tries[~among(tries, earlier, ATTEMPT_KEY)]])
+    return tries.assign(state=fill(tries.state, tries.state == "up_for_retry", "failed"))
+
+
+def _with_due_times(runs: pd.DataFrame, attempts: pd.DataFrame, dags: pd.DataFrame) -> pd.DataFrame:
+    is_open = runs.state.isin(OPEN_RUN_STATES)
+    is_scheduled = runs.run_type == "scheduled"
+    tries = attempts[among(attempts, runs[~is_scheduled], RUN_KEY)] if not is_scheduled.all() else attempts[:0]
+    first_try = tries.assign(at=tries.queued_at.fillna(tries.started_at)).groupby(RUN_KEY)["at"].min()
+    signs = runs[["queued_at", "started_at", "ended_at"]].assign(
+        first_try=lookup(runs, first_try.reset_index(), RUN_KEY, "at")
+    )
+    triggered = runs[["run_after"]].assign(first_sign=signs.min(axis=1)).max(axis=1)
+    # An open run's logical date may be backdated, so without another sign its due time is unknown.
+    triggered = triggered.fillna(runs.logical_date.mask(is_open))
+
+    scheduled = runs.run_after.fillna(runs.data_interval_end)
+    undated = runs[is_scheduled & scheduled.isna() & runs.logical_date.notna()]
+    for dag in dags[dags.dag_id.isin(undated.dag_id.unique())].itertuples():
+        dates = undated.logical_date[undated.dag_id == dag.dag_id]
+        scheduled[dates.index] = _following_ticks(dag, dates)
+    return runs.assign(
+        due_at=scheduled.where(is_scheduled).fillna(triggered),
+        ended_at=runs.ended_at.mask(is_open),
+        run_type=fill(runs.run_type, runs.run_type == "dataset_triggered", "asset_triggered"),
+    )
+
+
+def _following_ticks(dag: Any, dates: pd.Series) -> pd.Series:
+    if dag.schedule_kind == "interval":
+        return dates + dag.interval
+    if dag.schedule_kind != "cron":
+        return dates.mask(dates.notna())
+    ticks = ticks_around(dag.schedule, "UTC" if pd.isna(dag.timezone) else dag.timezone, dates.min(), dates.max())
+    return pd.Series(ticks[ticks.searchsorted(dates, "right")], dates.index)

@@ -1,0 +1,141 @@
+"""A signed-in connection to one Airflow's API."""
+
+from __future__ import annotations
+
+import re
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from opskit.errors import ForbiddenError, NotFoundError, SignInError, SourceError
+from opskit.sources.rest.dialects import V1, Dialect
+from opskit.sources.rest.transport import Transport
+from opskit.words import shorten
+
+Json = dict[str, Any]
+
+_SET_CREDENTIALS = "Set OPSKIT_USERNAME and OPSKIT_PASSWORD, or OPSKIT_TOKEN."
+_ENABLE_BASIC_AUTH = "add airflow.api.auth.backend.basic_auth to [api] auth_backends"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+
+    def options(self, token: str | None) -> dict[str, Any]:
+        """The httpx options that send `token`, or else the password."""
+        if token:
+            return {"headers": {"Authorization": f"Bearer {token}"}}
+        return {"auth": (self.username, self.password or "")} if self.username else {}
+
+
+def path_of(*segments: object) -> str:
+    return "".join("/" + quote(str(segment), safe="") for segment in segments)
+
+
+def sign_in_page_error(url: str, response: httpx.Response) -> SignInError:
+    target = response.next_request.url.host if response.next_request else None
+    return SignInError(
+        f"{url} answers with a sign-in page{f' at {target}' if target else ''}, as a single sign-on (SSO) "
+        "gateway does. Set OPSKIT_TOKEN to a token that it accepts, or use an address behind it."
+    )
+
+
+class Api:
+    def __init__(
+        self, transport: Transport, url: str, dialect: Dialect, version: str, credentials: Credentials
+    ) -> None:
+        self.url, self.dialect, self.version = url, dialect, version
+        self.release = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+        self._transport, self._credentials = transport, credentials
+        self._token = credentials.token
+        self._signing_in = threading.Lock()
+        self._refusal: SignInError | None = None
+        self._has_been_let_in = False
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def get(self, path: str, **params: Any) -> Json:
+        return self._call("GET", path, params=params)
+
+    def post(self, path: str, **body: Any) -> Json:
+        return self._call("POST", path, json=body)
+
+    def _call(self, method: str, path: str, **options: Any) -> Json:
+        url = self.url + self.dialect.root + path
+        if self._token is None and self._can_get_token():
+            self._renew(None)
+        token = self._token
+        response, body = self._transport.send(method, url, **options, **self._credentials.options(token))
+        if _rejects_credentials(response, body) and self._can_get_token():
+            self._renew(token)
+            response, body = self._transport.send(method, url, **options, **self._credentials.options(self._token))
+        if response.is_success and isinstance(body, dict):
+            self._has_been_let_in |= path.startswith("/dags")
+            return body
+        raise self._error(path, response, body)
+
+    def _can_get_token(self) -> bool:
+        return self.dialect is not V1 and bool(self._credentials.username or not self._credentials.token)
+
+    def _renew(self, expired: str | None) -> None:
+        with self._signing_in:
+            if self._refusal:  # trying a refused password again can lock the account
+                raise self._refusal
+            if self._token != expired:
+                return
+            url, username = f"{self.url}/auth/token", self._credentials.username
+            if username:
+                login = {"username": username, "password": self._credentials.password or ""}
+                response, body = self._transport.send("POST", url, json=login)
+            else:  # an Airflow that treats everyone as an admin gives a token to anyone
+                response, body = self._transport.send("GET", url)
+            if isinstance(body, dict) and body.get("access_token"):
+                self._token = body["access_token"]
+                return
+            if not username:
+                problem = f"{self.url} needs a login. {_SET_CREDENTIALS}"
+            elif response.status_code in (400, 401, 403):
+                problem = f"{self.url} refused the password of {username}. Check OPSKIT_USERNAME and OPSKIT_PASSWORD."
+            else:
+                problem = f"{self.url} gives no token for a password, as under single sign-on. Set OPSKIT_TOKEN."
+            self._refusal = SignInError(problem)
+            raise self._refusal
+
+    def _error(self, path: str, response: httpx.Response, body: Any) -> SourceError:
+        status = response.status_code
+        if response.is_redirect or response.is_success:
+            return sign_in_page_error(self.url, response)
+        # Airflow 2.11 answers 403, not 401, to a login that it does not know.
+        never_let_in = status == 403 and self.dialect is V1 and not self._has_been_let_in
+        if never_let_in or _rejects_credentials(response, body):
+            return SignInError(f"{self.url} {self._why_refused(response)}")
+        if status == 403:
+            return ForbiddenError(f"The account has no permission to read {path}. Give it Airflow's Viewer role.")
+        detail = shorten(str(body.get("detail") or body.get("title")), 200) if isinstance(body, dict) else ""
+        kind = NotFoundError if status == 404 else SourceError
+        return kind(f"{self.url} answered {status} {response.reason_phrase} for {path}. {detail}".strip())
+
+    def _why_refused(self, response: httpx.Response) -> str:
+        username = self._credentials.username
+        if self._token:
+            return "refused the token: it is wrong, expired or without a role. Set a new OPSKIT_TOKEN."
+        if not username:
+            return f"needs a login. {_SET_CREDENTIALS}"
+        if "Basic" in response.headers.get("WWW-Authenticate", ""):
+            return f"refused the password of {username}. Check OPSKIT_USERNAME and OPSKIT_PASSWORD."
+        return (
+            f"refused {username}, and does not say why. Either the password is wrong (check OPSKIT_PASSWORD), "
+            f"basic auth is switched off ({_ENABLE_BASIC_AUTH}), or the account has no permission "
+            "(give it the Viewer role)."
+        )
+
+
+def _rejects_credentials(response: httpx.Response, body: Any) -> bool:
+    return response.status_code == 401 or (response.status_code == 403 and "Invalid JWT" in str(body))

@@ -1,0 +1,77 @@
+"""The request shapes that list runs and task instances fast and without loss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from opskit.sources.rest import rows
+from opskit.sources.rest.api import Api, Json, path_of
+from opskit.sources.rest.paging import IncompleteError, collect, page_of
+
+PAGE_ROWS = 100  # Airflow's own cap on a GET
+SLICE_ROWS = 2000
+# Room for mapped tasks, which make a slice larger than its graph suggests.
+LARGEST_REPLY_ROWS = 5000
+_RUNS_IN_SLICE = 250
+_INSTANCE_KEY = ("dag_id", "dag_run_id", "execution_date", "task_id", "map_index")
+
+
+def get_all(api: Api, path: str, name: str, *key: str, **filters: Any) -> list[Json]:
+    return collect(lambda offset: api.get(path, limit=PAGE_ROWS, offset=offset, **filters), name, *key)
+
+
+def list_runs(api: Api, dag_id: str, **filters: Any) -> list[Json]:
+    """Runs in id order, to which new ones are only appended. `dag_id` may be "~", for all."""
+    key = ("dag_runs", "dag_id", "dag_run_id")
+    if not api.dialect.lists_runs_by_post or "updated_at_gte" in filters:
+        return get_all(api, path_of("dags", dag_id, "dagRuns"), *key, **filters)
+    body = {"states" if name == "state" else name: value for name, value in filters.items()}
+    body |= {"page_limit": SLICE_ROWS} | ({} if dag_id == "~" else {"dag_ids": [dag_id]})
+    return collect(lambda offset: api.post("/dags/~/dagRuns/list", page_offset=offset, **body), *key)
+
+
+def slices(runs: Sequence[Json], tasks_in_run: int) -> Iterator[Sequence[Json]]:
+    size = min(max(SLICE_ROWS // max(tasks_in_run, 1), 1), _RUNS_IN_SLICE)
+    return (runs[start : start + size] for start in range(0, len(runs), size))
+
+
+def list_instances(api: Api, runs: Sequence[Json]) -> list[Json]:
+    """The task instances of some runs of one DAG, in date order. One reply is one consistent reading."""
+    dag_id, date = runs[0]["dag_id"], api.dialect.run_date
+    if api.dialect.audits_posts or api.release >= (2, 8):
+        body: Json = {"dag_run_ids": [run["dag_run_id"] for run in runs]}
+    else:
+        body = {f"{date}_gte": runs[0][date], f"{date}_lte": runs[-1][date]}
+
+    def fetch(offset: int) -> Json:
+        path = "/dags/~/dagRuns/~/taskInstances/list"
+        return api.post(path, dag_ids=[dag_id], page_limit=LARGEST_REPLY_ROWS, page_offset=offset, **body)
+
+    reply = fetch(0)
+    page, total = page_of(reply, "task_instances")
+    if 0 < len(page) < total and len(runs) > 1:
+        size = math.ceil(len(runs) / math.ceil(1.25 * total / len(page)))
+        parts = [runs[start : start + size] for start in range(0, len(runs), size)]
+        return [row for part in parts for row in list_instances(api, part)]
+    try:
+        return _instance_rows(collect(fetch, "task_instances", *_INSTANCE_KEY, first=reply), runs)
+    except IncompleteError as error:
+        error.rows = _instance_rows(error.rows, runs)
+        raise
+
+
+def _instance_rows(instances: list[Json], runs: Sequence[Json]) -> list[Json]:
+    # Before 2.3 a task instance names its run only by date.
+    by_date = {run.get("execution_date"): run["dag_run_id"] for run in runs}
+    wanted = {(run["dag_id"], run["dag_run_id"]) for run in runs}
+    named = ((row, row.get("dag_run_id") or by_date.get(row.get("execution_date"), "")) for row in instances)
+    return [rows.try_row(row, run_id) for row, run_id in named if (row["dag_id"], run_id) in wanted]
+
+
+def list_tries(api: Api, instance: Json) -> list[Json]:
+    dag_id, run_id, index = instance["dag_id"], instance["run_id"], instance["map_index"]
+    task = (instance["task_id"], index) if index >= 0 else (instance["task_id"],)
+    reply = api.get(path_of("dags", dag_id, "dagRuns", run_id, "taskInstances", *task, "tries"))
+    return [rows.try_row(row, run_id) for row in page_of(reply, "task_instances")[0]]

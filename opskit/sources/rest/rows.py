@@ -1,0 +1,125 @@
+"""The fields that opskit keeps from each kind of reply. Run conf and rendered fields are not among them."""
+
+from __future__ import annotations
+
+import datetime as dt
+from typing import Any
+
+from opskit.sources.normalise import import_error_columns, schedule_columns
+from opskit.sources.rest.api import Json
+
+
+def _length(value: Json | None) -> dt.timedelta | None:
+    if not value or value.get("__type") != "TimeDelta":
+        return None
+    return dt.timedelta(value["days"], value["seconds"], value["microseconds"])
+
+
+def _schedule(dag: Json) -> Any:
+    if interval := dag.get("schedule_interval"):
+        return _length(interval) or interval.get("value") or interval["__type"]
+    return dag.get("timetable_summary")
+
+
+def dag_row(dag: Json, tasks: list[Json]) -> Json:
+    # A task inherits its DAG's dates, which saves a request for the DAG's details.
+    starts, ends = ([task.get(name) for task in tasks] for name in ("start_date", "end_date"))
+    return {
+        "dag_id": dag["dag_id"],
+        "owner": ", ".join(sorted(filter(None, dag.get("owners") or ()))) or None,
+        "tags": sorted(tag["name"] for tag in dag.get("tags") or ()),
+        "description": dag.get("description"),
+        "file": dag.get("fileloc"),
+        **schedule_columns(_schedule(dag)),
+        "starts_at": min(filter(None, starts), default=None),
+        "ends_at": max(filter(None, ends), default=None) if all(ends) else None,
+        "next_due_at": dag.get("next_dagrun_run_after") or dag.get("next_dagrun_create_after"),
+        "is_paused": bool(dag.get("is_paused")),
+        "is_active": is_active(dag),
+        "last_parsed_at": dag.get("last_parsed_time"),
+        "max_active_runs": dag.get("max_active_runs"),
+        "max_active_tasks": dag.get("max_active_tasks"),
+    }
+
+
+def is_active(dag: Json) -> bool:
+    return bool(dag.get("is_active", not dag.get("is_stale")))
+
+
+def task_row(dag_id: str, task: Json) -> Json:
+    return {
+        "dag_id": dag_id,
+        "task_id": task["task_id"],
+        "operator": (task.get("class_ref") or {}).get("class_name"),
+        "owner": task.get("owner"),
+        "trigger_rule": task.get("trigger_rule"),
+        "retries": task.get("retries"),
+        "pool": task.get("pool"),
+        "is_mapped": bool(task.get("is_mapped")),
+        "execution_timeout": _length(task.get("execution_timeout")),
+    }
+
+
+def edge_rows(dag_id: str, task: Json) -> list[Json]:
+    edge = {"dag_id": dag_id, "upstream_dag_id": dag_id, "upstream_task_id": task["task_id"], "kind": "task"}
+    return [edge | {"task_id": downstream} for downstream in task.get("downstream_task_ids") or ()]
+
+
+def run_row(run: Json) -> Json:
+    versions = [version["version_number"] for version in run.get("dag_versions") or ()]
+    return {
+        "dag_id": run["dag_id"],
+        "run_id": run["dag_run_id"],
+        "run_type": run.get("run_type") or ("manual" if run.get("external_trigger") else "scheduled"),
+        "state": run.get("state"),
+        "queued_at": run.get("queued_at"),
+        "started_at": run.get("start_date"),
+        "ended_at": run.get("end_date"),
+        "logical_date": run.get("logical_date") or run.get("execution_date"),
+        "run_after": run.get("run_after"),
+        "data_interval_end": run.get("data_interval_end"),
+        "dag_version": max(versions, default=None),
+    }
+
+
+def try_row(instance: Json, run_id: str) -> Json:
+    return {
+        "dag_id": instance["dag_id"],
+        "run_id": run_id,
+        "task_id": instance["task_id"],
+        "map_index": instance.get("map_index", -1),
+        "state": instance.get("state"),
+        "try_number": instance.get("try_number"),
+        "queued_at": instance.get("queued_when"),
+        "started_at": instance.get("start_date"),
+        "ended_at": instance.get("end_date"),
+        "pool": instance.get("pool"),
+        "pool_slots": instance.get("pool_slots"),
+        "queue": instance.get("queue"),
+        "hostname": instance.get("hostname"),
+        "operator": instance.get("operator"),
+        "max_tries": instance.get("max_tries"),
+    }
+
+
+def pool_row(pool: Json) -> Json:
+    load = {state: pool.get(f"{state}_slots") for state in ("running", "queued", "scheduled")}
+    return {"pool": pool["name"], "slots": pool["slots"], **load}
+
+
+def import_error_row(error: Json) -> Json:
+    columns = import_error_columns(error.get("stack_trace") or "")
+    return {"file": error["filename"], "seen_at": error.get("timestamp"), **columns}
+
+
+def health_rows(reply: Json) -> list[Json]:
+    """A component that this Airflow does not run has no status, and gets no row."""
+    return [
+        {
+            "component": name,
+            "status": part["status"],
+            "last_heartbeat_at": part.get(f"latest_{name}_heartbeat"),
+        }
+        for name, part in reply.items()
+        if isinstance(part, dict) and part.get("status")
+    ]
