@@ -1,0 +1,1 @@
+"""The checks behind `findings`. Each yields Findings of its own kinds."""

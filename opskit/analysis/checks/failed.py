@@ -1,0 +1,58 @@
+"""failed and hidden_failure."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from opskit.analysis.checks.finding import Finding
+from opskit.analysis.failures import failures
+from opskit.history import History
+from opskit.history.schema import records
+from opskit.words import count
+
+
+def check(h: History, since: pd.Timestamp) -> Iterator[Finding]:
+    """At most two findings for a task: the failures not yet made good, and those that were."""
+    found = failures(h)
+    paused = set(h.dags.dag_id[h.dags.is_paused | ~h.dags.is_active])
+    groups: dict[tuple[str, str | None, bool], list[Any]] = defaultdict(list)
+    for row in records(found[~(found.recovered_at < since)]):
+        groups[row.dag_id, row.task_id, row.recovered_at is None].append(row)
+    for (dag_id, task_id, is_open), rows in groups.items():
+        last = rows[-1]
+        # Someone switched this DAG off after it failed; it is old news once the period has passed.
+        if is_open and dag_id in paused and max(row.failed_at for row in rows) < since:
+            continue
+        until = None if is_open else max(row.recovered_at for row in rows)
+        is_hidden = last.run_state == "success" and not last.is_cleared
+        summary = f"{dag_id}: {_what_failed(last, len(rows))}"
+        if is_hidden:
+            summary += ", yet the run shows success"
+        if last.is_cleared:
+            summary += ", and was cleared"
+        if is_open and dag_id in paused:
+            summary += ". The DAG is switched off"
+        yield Finding(
+            "hidden_failure" if is_hidden else "failed",
+            "warning" if dag_id in paused else "critical",
+            summary + (f". Succeeded again {h.format(until)}." if until else "."),
+            dag_id,
+            last.run_id,
+            task_id,
+            since=min(row.failed_at for row in rows),
+            until=until,
+        )
+
+
+def _what_failed(last: Any, runs: int) -> str:
+    times = f" in {runs:,} runs" if runs > 1 else ""
+    if last.task_id is None:
+        return f"{count(runs, 'run')} failed with no failed task, as after a timeout or a manual stop"
+    copies = f" ({int(last.copies)} mapped copies)" if last.copies > 1 else ""
+    tries = f" after {int(last.tries)} tries" if last.tries > 1 and runs == 1 else ""
+    stopped = f", stopping {count(last.stopped, 'task')} downstream" if last.stopped else ""
+    return f"{last.task_id}{copies} failed{tries}{times}{stopped}"

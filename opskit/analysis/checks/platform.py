@@ -1,0 +1,57 @@
+"""import_error, unhealthy, and the blind_spot of what could not be read."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from opskit.analysis.checks.finding import Finding
+from opskit.history import History
+from opskit.history.schema import records
+from opskit.words import shorten, some
+
+_CONSEQUENCES = {
+    "scheduler": "No task starts without it.",
+    "metadatabase": "Airflow cannot work without it.",
+    "dag_processor": "DAG files are not being read.",
+    "triggerer": "Deferred tasks cannot resume.",
+}
+
+
+def dags_in_file(h: History, file: str) -> list[str]:
+    """Airflow 3 names a broken file relative to its bundle, and a DAG's file in full."""
+    return list(h.dags.dag_id[(h.dags.file == file) | h.dags.file.astype(str).str.endswith(f"/{file}")])
+
+
+def check(h: History) -> Iterator[Finding]:
+    for error in records(h.import_errors):
+        dags = dags_in_file(h, error.file)
+        affected = f" This affects {some(dags)}." if dags else ""
+        summary = f"{PurePosixPath(error.file).name} cannot be imported: {shorten(error.error, 300)}"
+        only_dag = dags[0] if len(dags) == 1 else None
+        yield Finding("import_error", "critical", f"{summary.rstrip('.')}.{affected}", only_dag, subject=error.file)
+
+    for part in records(h.health[h.health.status != "healthy"]):
+        heard = f", last heard from {h.format(part.last_heartbeat_at)}" if part.last_heartbeat_at else ""
+        summary = f"The {part.component.replace('_', ' ')} is {part.status}{heard}."
+        is_idle = part.component == "triggerer" and not (h.task_instances.state == "deferred").any()
+        yield Finding(
+            "unhealthy",
+            "warning" if is_idle else "critical",
+            f"{summary} {_CONSEQUENCES.get(part.component, '')}".strip(),
+            since=part.last_heartbeat_at,
+            subject=part.component,
+        )
+
+    by_table = defaultdict(list)
+    for spot in h.coverage.blind_spots:
+        by_table[spot.table].append(spot)
+    for table, spots in by_table.items():
+        dags = list(dict.fromkeys(spot.dag_id for spot in spots if spot.dag_id))
+        scope = f" of {some(dags)}" if dags else ""
+        summary = f"Could not read all {table.replace('_', ' ')}{scope}. {spots[0].reason}"
+        yield Finding("blind_spot", "warning", summary, dags[0] if len(dags) == 1 else None, subject=table)
+    if h.dags.empty:
+        summary = "No DAG is visible. Either this Airflow has none, or the account may not see them."
+        yield Finding("blind_spot", "warning", summary, subject="no DAGs")

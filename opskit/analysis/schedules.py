@@ -1,0 +1,138 @@
+"""Which runs a schedule called for, and which of them do not exist."""
+
+from __future__ import annotations
+
+import datetime as dt
+import itertools
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
+
+import numpy as np
+import pandas as pd
+
+from opskit.cron import ticks_around
+from opskit.history import History
+from opskit.history.schema import RUN_KEY, among, records
+
+COMPUTABLE = ("cron", "interval")
+# This many runs in a row with a tick between each two means that the schedule was then another.
+_RUNS_ON_ANOTHER_SCHEDULE = 3
+
+
+@dataclass(frozen=True)
+class AbsentRun:
+    """A due time without a run. Unless `is_certain`, the History cannot tell whether one is missing."""
+
+    due_at: pd.Timestamp
+    is_certain: bool
+
+
+class Schedules:
+    """The schedules of a History's DAGs, checked against the runs that Airflow made."""
+
+    def __init__(self, h: History) -> None:
+        self._h = h
+        self.dags = {dag.dag_id: dag for dag in records(h.dags)}
+        scheduled = h.runs[(h.runs.run_type == "scheduled") & h.runs.due_at.notna()]
+        self._due = {dag_id: pd.DatetimeIndex(due).unique() for dag_id, due in scheduled.groupby("dag_id").due_at}
+        # A run without task rows is a leftover of `db clean`, and proves nothing about the time after it.
+        recorded = h.runs[among(h.runs, h.task_instances, RUN_KEY)]
+        self._first_record = recorded.groupby("dag_id").due_at.min().dropna().to_dict()
+
+    def vouches_for(self, dag_id: str, moment: pd.Timestamp, *, is_latest: bool) -> bool:
+        """Whether a run at `moment` would be in the History if there had been one.
+
+        Before its first run a DAG may not have existed, or its runs may have been cleaned away.
+        """
+        coverage = self._h.coverage
+        if moment < coverage.since or coverage.is_blind("runs", dag_id):
+            return False
+        return bool(moment >= self._first_record[dag_id]) if dag_id in self._first_record else is_latest
+
+    def absent_runs(self, dag_id: str, start: pd.Timestamp, end: pd.Timestamp) -> list[AbsentRun]:
+        """The due times from `start` to `end`, which may be in the future, that have no run."""
+        dag = self.dags[dag_id]
+        due = self._due.get(dag_id, pd.DatetimeIndex([], tz="UTC").as_unit("us"))
+        announced = [dag.next_due_at] if dag.next_due_at and dag.next_due_at not in due else []
+        if dag.schedule_kind not in COMPUTABLE:
+            is_known = not self._h.coverage.is_blind("runs", dag_id)
+            return [AbsentRun(tick, is_known) for tick in announced if start <= tick <= end]
+        seen = due[max(due.searchsorted(start) - 1, 0) :].union(pd.DatetimeIndex(announced, tz="UTC").as_unit("us"))
+        ticks, is_tick = self._ticks(dag, seen, start, end)
+        ticks = ticks[(ticks >= (dag.starts_at or start)) & (ticks <= (dag.ends_at or end))]
+        trusted_from = _in_force_since(ticks, seen, is_tick)
+        past = ticks[ticks <= self._h.as_of]
+        # The first tick after a DAG's start may only open its first data interval.
+        latest = past[-1] if len(past) > bool(dag.starts_at and dag.starts_at >= start) else self._h.as_of
+        owed_from = min([latest, *announced])
+        return [
+            AbsentRun(
+                tick,
+                tick >= (trusted_from or tick) and self.vouches_for(dag_id, tick, is_latest=tick >= owed_from),
+            )
+            for tick in ticks[(ticks >= start) & (ticks <= end)].difference(due)
+        ]
+
+    def _ticks(
+        self, dag: Any, seen: pd.DatetimeIndex, start: pd.Timestamp, end: pd.Timestamp
+    ) -> tuple[pd.DatetimeIndex, np.ndarray]:
+        """The schedule's ticks, and which of the due times `seen` are among them."""
+        if dag.schedule_kind == "interval":
+            return _interval_ticks(dag.interval, seen, start, end), np.ones(len(seen), bool)
+        zones = [dag.timezone] if dag.timezone else ["UTC", self._h.timezone]
+        in_range = (seen >= start) & (seen <= end)
+        if len(seen) and not in_range.any():
+            end = max(end, seen[-1])
+        best: tuple[tuple[int, int], pd.DatetimeIndex, np.ndarray] | None = None
+        for zone in itertools.chain(zones, () if dag.timezone else _distinct_zones(start.date(), end.date())):
+            ticks = ticks_around(dag.schedule, zone, start, end)
+            is_tick = np.asarray(seen.isin(ticks) | (seen < ticks[0]) | (seen > ticks[-1]))
+            gaps = int(((ticks > seen[0]) & (ticks < seen[-1])).sum()) if len(seen) else 0
+            score = (int(is_tick[::-1].cumprod().sum()), -gaps)
+            if is_tick.all() and zone in zones:
+                return ticks, is_tick
+            if best is None or score > best[0]:
+                best = score, ticks, is_tick
+        assert best is not None
+        return best[1], best[2]
+
+
+def _in_force_since(ticks: pd.DatetimeIndex, seen: pd.DatetimeIndex, is_tick: np.ndarray) -> pd.Timestamp | None:
+    """The time from which runs agree with today's schedule, or None if they all do."""
+    agreeing = seen[len(seen) - int(is_tick[::-1].cumprod().sum()) :]
+    if len(agreeing) == 0:
+        return pd.Timestamp.max.tz_localize("UTC") if len(seen) else None
+    adjacent = np.flatnonzero(np.diff(ticks.searchsorted(agreeing)) <= 1)
+    first_pair = adjacent[0] if len(adjacent) else len(agreeing) - 1
+    if first_pair + 1 >= _RUNS_ON_ANOTHER_SCHEDULE:
+        return agreeing[first_pair]
+    return None if len(agreeing) == len(seen) else agreeing[0]
+
+
+def _interval_ticks(
+    interval: pd.Timedelta, seen: pd.DatetimeIndex, start: pd.Timestamp, end: pd.Timestamp
+) -> pd.DatetimeIndex:
+    """An interval counts from the run before, so each run anchors the ticks up to the next."""
+    if len(seen) == 0:
+        return seen
+    earlier = pd.date_range(end=seen[0], periods=max((seen[0] - start) // interval, 0) + 1, freq=interval)
+    stops = (seen[1:] - interval / 2).append(pd.DatetimeIndex([max(end, seen[-1])]))
+    with_gap = (stops - seen) >= interval
+    gaps = [
+        pd.date_range(run + max((start - run) // interval, 1) * interval, stop, freq=interval)
+        for run, stop in zip(seen[with_gap], stops[with_gap], strict=True)
+    ]
+    return seen.append([part.as_unit("us") for part in (earlier, *gaps)]).unique().sort_values()
+
+
+@lru_cache(maxsize=16)
+def _distinct_zones(first_day: dt.date, last_day: dt.date) -> list[str]:
+    """One zone for each pattern of UTC offsets over those days. REST does not tell a DAG's own."""
+    days = pd.date_range(first_day, last_day + dt.timedelta(days=8)).to_pydatetime()
+    zones: dict[tuple[dt.timedelta | None, ...], str] = {}
+    for name in sorted(available_timezones()):
+        zone = ZoneInfo(name)
+        zones.setdefault(tuple(zone.utcoffset(day) for day in days), name)
+    return list(zones.values())

@@ -1,0 +1,65 @@
+"""A DAG's runs against its tasks."""
+
+from __future__ import annotations
+
+import math
+
+import plotly.graph_objects as go
+
+from opskit.analysis.graph import fold_copies, in_order, upstream_tasks
+from opskit.errors import InputError
+from opskit.history import History
+from opskit.history.schema import FAILED_STATES, records
+from opskit.plots import style
+from opskit.times import format_length
+
+ROW_HEIGHT = 22
+_MOST_LABELS, _LEAST_COLUMNS = 8, 14
+
+
+def plot_grid(h: History, dag_id: str, *, runs: int = 40) -> go.Figure:
+    """A column for each of the DAG's last `runs` runs, and a row for the run and for each task."""
+    if runs < 1:
+        raise InputError(f"runs must be at least 1, not {runs!r}.")
+    title = f"{dag_id}: runs and tasks"
+    every_run = h.runs[h.runs.dag_id == h.dag(dag_id).dag_id]
+    shown = records(every_run.tail(runs))
+    if not shown:
+        return style.message_figure(h, title, "This DAG has no run in the window.")
+    column = {run.run_id: place for place, run in enumerate(shown)}
+    instances = h.task_instances[(h.task_instances.dag_id == dag_id) & h.task_instances.run_id.isin(column)]
+    present = set(instances.task_id)
+    tasks = [task_id for task_id in in_order(upstream_tasks(h, dag_id)) if task_id in present]
+    row = {task_id: place for place, task_id in enumerate(tasks, 1)}
+    with_failures = set(instances.run_id[instances.state.isin(FAILED_STATES)])
+
+    cells: dict[str, list[tuple[int, int, str]]] = {}
+    for run in shown:
+        state = "hidden_failure" if run.state == "success" and run.run_id in with_failures else run.state
+        words = style.hover(run.run_id, style.look(state).label, run.due_at and f"due {h.format(run.due_at)}")
+        cells.setdefault(state, []).append((column[run.run_id], 0, words))
+    for task in records(fold_copies(instances)):
+        length = format_length(task.ended_at - task.started_at) if task.started_at and task.ended_at else ""
+        tries = f"try {task.try_number}" if task.try_number > 1 else ""
+        words = style.hover(task.task_id, task.run_id, style.look(task.state).label, task.progress, length, tries)
+        cells.setdefault(task.state, []).append((column[task.run_id], row[task.task_id], words))
+
+    detail = (
+        f"last {len(shown)} of {len(every_run):,} runs" if len(shown) < len(every_run) else "every run in the window"
+    )
+    figure = style.new_figure(h, title, detail, plot_height=ROW_HEIGHT * (len(tasks) + 2))
+    for state, found in cells.items():
+        x, y, hovers = zip(*found, strict=True)
+        style.add_marks(figure, state, x, y, hovers, size=13 if len(shown) <= 50 else 8)
+    style.name_rows(figure, ["whole run", *tasks])
+    figure.add_hline(y=0.5, line={"color": style.GRID, "width": 1})
+    labelled = shown[:: -math.ceil(max(len(shown), _LEAST_COLUMNS) / _MOST_LABELS)]
+    return figure.update_xaxes(
+        title={"text": f"Run due, in {h.timezone}", "standoff": 6},
+        tickmode="array",
+        tickvals=[column[run.run_id] for run in labelled],
+        ticktext=["<br>".join(h.format(run.due_at).rsplit(" ", 2)[:2]) for run in labelled],
+        tickangle=0,
+        range=[-0.8, max(len(shown), _LEAST_COLUMNS) - 0.2],
+        showgrid=False,
+    )

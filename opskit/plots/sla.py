@@ -1,0 +1,54 @@
+"""Every SLA's deadlines over time."""
+
+from __future__ import annotations
+
+import plotly.graph_objects as go
+
+from opskit.analysis.checks.late import subject_of
+from opskit.analysis.sla import Slas, judge
+from opskit.history import History
+from opskit.history.schema import records
+from opskit.plots import style
+from opskit.plots.clock import Clock
+
+ROW_HEIGHT = 36
+MOST_ROWS = 40
+_DRAWING_ORDER = ("met", "pending", "unknown", "at_risk", "missed")
+
+
+def plot_sla(h: History, slas: Slas = None) -> go.Figure:
+    """A row for each SLA, those most often missed first, with a mark at each deadline."""
+    title = "SLA results"
+    results = judge(h, slas)
+    if results.empty:
+        return style.message_figure(h, title, "No SLA was checked: none is set, or none had a deadline here.")
+    results["name"] = [subject_of(row) for row in records(results[["dag_id", "task_id"]])]
+    results["deadline"] = results.deadline.fillna(h.as_of)
+    tallies = (
+        results.assign(missed=results.status == "missed", met=results.status == "met")
+        .groupby(["name", "promise"], as_index=False)[["is_unusable", "missed", "met"]]
+        .sum()
+        .sort_values(["is_unusable", "missed"], ascending=False, kind="stable", ignore_index=True)
+    )
+    shown = tallies.head(MOST_ROWS).reset_index(names="row")
+    marks = results.merge(shown[["name", "promise", "row"]])
+    detail = f"{tallies.missed.sum():,} missed, {tallies.met.sum():,} met"
+    detail += f" · the worst {len(shown)} of {len(tallies):,} SLAs" if len(shown) < len(tallies) else ""
+    figure = style.new_figure(h, title, detail, plot_height=ROW_HEIGHT * len(shown) + 10)
+    clock = Clock(h.timezone, min(marks.deadline.min(), h.as_of), max(marks.deadline.max(), h.as_of))
+    for status in _DRAWING_ORDER:
+        if len(group := marks[marks.status == status]):
+            hovers = [
+                style.hover(row.name, row.promise, f"{h.format(row.deadline)}: {style.look(status).label}", row.reason)
+                for row in records(group)
+            ]
+            style.add_marks(
+                figure, status, clock.place(group.deadline), group.row, hovers, 6 if status == "met" else 11
+            )
+    style.name_rows(figure, list(shown.name))
+    small = f'<span style="font-size:10px;color:{style.MUTED}">'
+    figure.update_yaxes(
+        ticktext=[f"{style.label(row.name)}<br>{small}{style.label(row.promise)}</span>" for row in records(shown)]
+    )
+    clock.label_axis(figure)
+    return figure

@@ -1,0 +1,152 @@
+"""One look for every chart. Blue is good and orange is bad, and no state is told by colour alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+
+import plotly.graph_objects as go
+
+from opskit.history import History
+from opskit.words import shorten
+
+INK, MUTED, GRID = "#1f2933", "#616e7c", "#e4e7eb"
+BLUE, SKY, VERMILION, ORANGE, PURPLE, GREY = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#a9569a", "#9aa5b1"
+FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, 'Noto Sans', sans-serif"
+TOP_MARGIN, BOTTOM_MARGIN = 72, 96
+LONGEST_LABEL = 44
+PLACEHOLDER = "placeholder"  # marks a trace that is only there to make plotly show an axis
+
+
+@dataclass(frozen=True)
+class Look:
+    label: str
+    colour: str
+    symbol: str
+    pattern: str = ""
+
+
+_LOOKS = {
+    "success": Look("success", BLUE, "square"),
+    "running": Look("running", SKY, "triangle-right", "/"),
+    "failed": Look("failed", VERMILION, "x", "x"),
+    "upstream_failed": Look("upstream failed", ORANGE, "x-open", "x"),
+    "hidden_failure": Look("success hiding a failure", ORANGE, "hexagram"),
+    "up_for_retry": Look("waiting to retry", ORANGE, "triangle-up"),
+    "deferred": Look("deferred", PURPLE, "hourglass", "."),
+    "up_for_reschedule": Look("between pokes", PURPLE, "bowtie", "."),
+    "queued": Look("queued", GREY, "circle"),
+    "scheduled": Look("scheduled", GREY, "circle-open"),
+    "skipped": Look("skipped", GREY, "diamond-open", "-"),
+    "retry_wait": Look("waiting to retry", ORANGE, "triangle-up"),
+    "none": Look("not started", GREY, "square-open"),
+    "met": Look("met", BLUE, "circle"),
+    "missed": Look("missed", VERMILION, "x"),
+    "at_risk": Look("at risk", ORANGE, "triangle-up"),
+    "pending": Look("pending", GREY, "circle-open"),
+    "unknown": Look("unknown", PURPLE, "diamond-open"),
+}
+
+
+def look(state: str) -> Look:
+    return _LOOKS.get(state) or Look(state.replace("_", " "), PURPLE, "star-open", "|")
+
+
+def legend_rank(state: str) -> int:
+    return list(_LOOKS).index(state) if state in _LOOKS else len(_LOOKS)
+
+
+def text(value: object) -> str:
+    """A user's text, safe from plotly's reading of tags and of $ as mathematics."""
+    return escape(str(value), quote=False).replace("$", "&#36;")
+
+
+def label(value: object) -> str:
+    return text(shorten(str(value), LONGEST_LABEL))
+
+
+def hover(*lines: object) -> str:
+    return "<br>".join(text(line) for line in lines if line)
+
+
+def new_figure(h: History, title: str, detail: str = "", *, plot_height: float = 240) -> go.Figure:
+    facts = [detail, f"as of {h.format(h.as_of)}", "demo data" if h.source.is_demo else ""]
+    facts.append("" if h.coverage.is_complete else "INCOMPLETE: see coverage")
+    axis = {
+        "gridcolor": GRID,
+        "linecolor": GRID,
+        "zeroline": False,
+        "automargin": True,
+        "title": {"font": {"size": 12, "color": MUTED}},
+    }
+    return go.Figure(
+        layout={
+            "template": "none",
+            "title": {
+                "text": text(title),
+                "subtitle": {
+                    "text": text(" · ".join(filter(None, facts))),
+                    "font": {"size": 12, "color": MUTED},
+                },
+                "font": {"size": 16, "weight": 600},
+                "x": 0,
+                "xref": "container",
+                "y": 1,
+                "yanchor": "top",
+                "pad": {"l": 12, "t": 14},
+            },
+            "font": {"family": FONT, "size": 12, "color": INK},
+            "paper_bgcolor": "white",
+            "plot_bgcolor": "white",
+            "height": TOP_MARGIN + max(plot_height, 60) + BOTTOM_MARGIN,
+            "margin": {"l": 12, "r": 24, "t": TOP_MARGIN, "b": BOTTOM_MARGIN},
+            "legend": {
+                "orientation": "h",
+                "x": 0,
+                "xref": "container",
+                "y": 0,
+                "yref": "container",
+                "yanchor": "bottom",
+            },
+            "showlegend": True,
+            "hovermode": "closest",
+            "hoverlabel": {"bgcolor": "white", "font": {"color": INK}, "align": "left"},
+            "modebar": {"remove": ["sendChartToCloud", "lasso2d", "select2d"]},
+            "xaxis": axis,
+            "yaxis": axis,
+        }
+    )
+
+
+def message_figure(h: History, title: str, message: str) -> go.Figure:
+    figure = new_figure(h, title, plot_height=60)
+    figure.update_layout(xaxis_visible=False, yaxis_visible=False, margin_b=10, height=150)
+    figure.add_annotation(text=text(message), x=0.5, y=0.5, xref="paper", yref="paper", showarrow=False)
+    return figure
+
+
+def name_rows(figure: go.Figure, names: list[str]) -> None:
+    """Labels rows 0, 1, 2... from the top."""
+    figure.update_yaxes(
+        tickmode="array",
+        tickvals=list(range(len(names))),
+        ticktext=[label(name) for name in names],
+        range=[len(names) - 0.4, -0.7],
+        showgrid=False,
+        ticklabelstandoff=6,
+    )
+
+
+def add_marks(figure: go.Figure, state: str, x: object, y: object, hovers: object, size: float = 12) -> None:
+    style = look(state)
+    figure.add_scatter(
+        x=x,
+        y=y,
+        mode="markers",
+        name=style.label,
+        legendrank=legend_rank(state),
+        marker={"color": style.colour, "symbol": style.symbol, "size": size},
+        hovertext=hovers,
+        hoverinfo="text",
+        cliponaxis=False,
+    )
