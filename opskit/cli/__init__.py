@@ -1,0 +1,57 @@
+"""The `opskit` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from opskit.errors import OpskitError
+
+EXIT_ERROR = 2
+EXIT_INTERRUPTED = 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="opskit", description="What broke in Airflow, what is late, and why.")
+    parser.add_argument("--version", action="version", version=version("airflow-opskit"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, prints_results: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        if prints_results:
+            added.add_argument("--json", action="store_true", help="print the result as JSON")
+        return added
+
+    command("doctor", "Check the settings, the connection to Airflow and mail.")
+
+    report = command("report", "Run a report notebook, write it under reports/ and email it.")
+    report.add_argument("notebook", nargs="?", default="daily_health", help="a name or a path (default: %(default)s)")
+    sending = report.add_mutually_exclusive_group()
+    sending.add_argument("--to", action="append", metavar="ADDRESS", help="in place of the configured recipients")
+    sending.add_argument("--no-send", action="store_true", help="only write the files")
+    report.add_argument("--day", metavar="DATE", help='a calendar day, or "yesterday" (default: the last 24 hours)')
+    report.add_argument(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        dest="parameters",
+        metavar=("NAME", "VALUE"),
+        help="set a notebook parameter",
+    )
+    report.add_argument("--timeout", default="30 min", metavar="LENGTH", help="for each cell (default: %(default)s)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return int(import_module(f"opskit.cli.{arguments.command}").run(arguments))
+    except OpskitError as error:
+        print(f"opskit: {error}", file=sys.stderr)
+        return EXIT_ERROR
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED

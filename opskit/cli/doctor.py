@@ -1,0 +1,66 @@
+"""opskit doctor"""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from opskit.analysis.sla import judge
+from opskit.config import Settings, read_settings
+from opskit.errors import OpskitError
+from opskit.loading import load
+from opskit.words import count
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    status: str  # ok, failed or skipped
+    detail: str
+
+
+def run(arguments: Namespace) -> int:
+    results = []
+    for result in _checks():
+        results.append(result)
+        if not arguments.json:
+            print(f"{result.status:<8}{result.check:<10}{result.detail}", flush=True)
+    if arguments.json:
+        print(json.dumps([asdict(result) for result in results]))
+    return int(any(result.status == "failed" for result in results))
+
+
+def _checks() -> Iterator[Result]:
+    try:
+        settings = read_settings()
+    except OpskitError as error:
+        yield Result("settings", "failed", str(error))
+        return
+    where = settings.file or "no opskit.toml, so the environment alone"
+    yield Result("settings", "ok", f"{where}; times in {settings.timezone}; {count(len(settings.sla), 'SLA')}")
+    for name, check in {"airflow": _airflow, "mail": _mail}.items():
+        try:
+            yield from check(settings)
+        except OpskitError as error:
+            yield Result(name, "failed", str(error))
+
+
+def _airflow(settings: Settings) -> Iterator[Result]:
+    h = load(days=1)
+    yield Result("airflow", "ok" if len(h.dags) else "failed", f"{h.source}: {count(len(h.dags), 'DAG')} visible")
+    for spot in {spot.table: spot for spot in h.coverage.blind_spots}.values():
+        yield Result("airflow", "failed", str(spot))
+    results = judge(h)
+    for reason in results.reason[results.is_unusable]:
+        yield Result("slas", "failed", reason)
+
+
+def _mail(settings: Settings) -> Iterator[Result]:
+    if not settings.smtp_url and not settings.recipients:
+        yield Result("mail", "skipped", "OPSKIT_SMTP_URL is not set, so reports can be written but not sent")
+        return
+    server = settings.mail_server()
+    security = "with verified TLS" if server.check() else "without TLS"
+    yield Result("mail", "ok", f"{server} answers, {security}; mail will come from {settings.mail_sender()}")

@@ -1,0 +1,119 @@
+"""Sections as an email that is never clipped and needs no scripts."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from email.message import EmailMessage
+from email.utils import make_msgid
+from typing import Any, ClassVar
+
+from opskit.notify.mail import new_message
+from opskit.reporting.blocks import Chart, Items, Section, Table, Text
+from opskit.reporting.png import plain, to_png
+from opskit.reporting.render import render
+from opskit.words import count, shorten
+
+# Gmail clips at about 100 kB of encoded HTML.
+LARGEST_HTML_BYTES = 88_000
+_LONGEST_TEXT, _LONGEST_CELL = 4000, 400
+
+
+@dataclass(frozen=True)
+class Picture:
+    kind: ClassVar[str] = "picture"
+    png: bytes
+    description: str
+    content_id: str
+
+
+def compose(subject: str, sections: Sequence[Section], sender: str, to: Sequence[str]) -> EmailMessage:
+    drawn = [replace(s, blocks=[_draw(block) for block in s.blocks]) for s in sections if s.in_email]
+    shown, attachments, html = _fit(subject, drawn)
+    message = new_message(subject, render("email.txt", sections=shown), sender, to)
+    message.add_alternative(html, subtype="html", cte="quoted-printable")
+    html_part = message.get_body(("html",))
+    assert isinstance(html_part, EmailMessage)
+    pictures: list[Any] = [block for section in shown for block in section.blocks if block.kind == "picture"]
+    for number, picture in enumerate(pictures, 1):
+        html_part.add_related(
+            picture.png,
+            "image",
+            "png",
+            cid=f"<{picture.content_id}>",
+            disposition="inline",
+            filename=f"chart{number}.png",
+        )
+    for name, table in attachments.items():
+        message.add_attachment(spreadsheet(table), "text", "csv", filename=name, params={"charset": "utf-8"})
+    return message
+
+
+def spreadsheet(table: Table) -> bytes:
+    """CSV that Excel opens as UTF-8, and in which no cell is read as a formula."""
+    rows = [table.columns, *table.rows]
+    safe = [
+        [f"'{cell}" if re.match(r"\s*[=+@]|\s*-(?![\d.]+$)|[\t\r]", cell) else cell for cell in row] for row in rows
+    ]
+    csv.writer(text := io.StringIO()).writerows(safe)
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _draw(block: Any) -> Any:
+    if not isinstance(block, Chart):
+        return block
+    title = block.figure.layout.title
+    name = plain(title.text) or "untitled"
+    if isinstance(png := to_png(block.figure), str):
+        return Text(
+            f'The chart "{name}" is left out of this email: {png}. It is in the report\'s page.',
+            is_small=True,
+        )
+    description = ": ".join(filter(None, [name, plain(title.subtitle.text)]))
+    return Picture(png, description, make_msgid(domain="opskit.invalid")[1:-1])
+
+
+def _fit(subject: str, sections: list[Section]) -> tuple[list[Section], dict[str, Table], str]:
+    """Shortens lists, and as a last resort drops final sections, until the HTML is small enough."""
+    most_rows, kept = Table.most, len(sections)
+    while True:
+        attachments: dict[str, Table] = {}
+        shown = [_shortened(section, most_rows, attachments) for section in sections[:kept]]
+        if kept < len(sections):
+            left_out = count(len(sections) - kept, "more section")
+            shown.append(Section("", [Text(f"This email has no room for {left_out}: see the report's page.")]))
+        html = render("email.html", title=subject, sections=shown)
+        (probe := EmailMessage()).set_content(html, cte="quoted-printable")
+        if len(probe.as_bytes(policy=probe.policy.clone(linesep="\r\n"))) <= LARGEST_HTML_BYTES:
+            return shown, attachments, html
+        if most_rows > 1:
+            most_rows //= 2
+        else:
+            kept -= 1
+
+
+def _shortened(section: Section, most_rows: int, attachments: dict[str, Table]) -> Section:
+    blocks: list[Any] = []
+    for block in section.blocks:
+        if not isinstance(block, Items | Table):
+            blocks.append(replace(block, text=shorten(block.text, _LONGEST_TEXT)) if isinstance(block, Text) else block)
+            continue
+        most = min(block.most, most_rows)
+        if isinstance(block, Items):
+            blocks.append(Items([replace(row, text=shorten(row.text, _LONGEST_CELL)) for row in block.rows[:most]]))
+        else:
+            blocks.append(
+                Table(
+                    block.columns,
+                    [[shorten(cell, _LONGEST_CELL) for cell in row] for row in block.rows[:most]],
+                )
+            )
+        if len(block.rows) > most:
+            stem = re.sub(r"\W+", "-", section.title.lower()).strip("-")[:40] or "list"
+            name = f"{stem}.csv" if f"{stem}.csv" not in attachments else f"{stem}-{len(attachments)}.csv"
+            attachments[name] = block.as_table()
+            blocks.append(Text(f"{len(block.rows) - most:,} more: the full list is attached as {name}.", is_small=True))
+    return replace(section, blocks=blocks)

@@ -1,0 +1,138 @@
+"""Report: sections that show in the notebook, and go into the page and the email."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from IPython import get_ipython
+
+from opskit.analysis.findings import ONE_DAY, findings_from
+from opskit.analysis.sla import Slas, judge
+from opskit.analysis.verdict import verdict
+from opskit.config import read_settings
+from opskit.files import write_whole
+from opskit.history import History
+from opskit.loading import load
+from opskit.notify.mail import parse_addresses
+from opskit.plots.trend import plot_trend
+from opskit.reporting import email, health, render
+from opskit.reporting.blocks import Banner, Section, Text, to_block
+from opskit.reporting.period import day_bounds
+from opskit.times import Moment, parse_moment
+from opskit.workspace import new_output
+
+BASELINE_DAYS = 14
+_LEVEL_TONES = {"action": "bad", "unknown": "unknown", "warning": "warning", "healthy": "good"}
+
+
+@dataclass(frozen=True)
+class Published:
+    page: Path
+    eml: Path
+    sent_to: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        sent = f"Sent to {', '.join(self.sent_to)}" if self.sent_to else "Not sent: no recipients were given"
+        return f"Page:  {self.page}\nEmail: {self.eml}\n{sent}"
+
+
+class Report:
+    """A report on `history` for the period from `since` (by default, its last 24 hours).
+
+    It opens with the verdict. Each `add` shows a section in the notebook and keeps it for `publish`.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        title: str = "Airflow health",
+        *,
+        since: Moment | None = None,
+        slas: Slas = None,
+    ) -> None:
+        h = self.history = history
+        self.title = title
+        self.since = max(h.as_of - ONE_DAY if since is None else parse_moment(since, h.timezone), h.coverage.since)
+        judged = judge(h, slas)
+        self._has_slas = not judged.empty
+        self._sla_results = judged[~(judged[["deadline", "reached_at"]].max(axis=1) < self.since)]
+        self.findings = findings_from(h, judged, self.since)
+        self.verdict = verdict(h, self.findings, self._sla_results)
+        self.sections: list[Section] = []
+        period = f"{title}: {h.format(self.since)} to {h.format(h.as_of)} · {h.source}"
+        self.add("", Banner(self.verdict.text, _LEVEL_TONES[self.verdict.level]), Text(period, is_small=True))
+
+    @classmethod
+    def daily(
+        cls, source: str | None = None, day: Moment | None = None, *, dags: str | Sequence[str] | None = None
+    ) -> Report:
+        """Loads what a daily report needs: the last 24 hours, or a calendar `day`, and history before it."""
+        since, until = day_bounds(day, read_settings().timezone) if day else (None, None)
+        history = load(
+            source or None,
+            days=BASELINE_DAYS,
+            until=until,
+            dags=dags or None,
+            latest_runs=True,
+            progress=False,
+        )
+        return cls(history, since=since)
+
+    @property
+    def subject(self) -> str:
+        h = self.history
+        day = (h.as_of - pd.Timedelta(microseconds=1)).tz_convert(h.timezone)
+        return f"{'[demo] ' if h.source.is_demo else ''}{self.verdict.text} · {self.title} {day.day} {day:%b}"
+
+    def add(self, title: str, *contents: object, in_email: bool = True) -> None:
+        """Adds a section of text, DataFrames and plotly figures, or replaces the one with this title."""
+        section = Section(title, [to_block(content, self.history) for content in contents], in_email)
+        titles = [other.title for other in self.sections]
+        place = titles.index(title) if title and title in titles else len(titles)
+        self.sections[place : place + 1] = [section]
+        if get_ipython():
+            render.show(section)
+
+    def add_actions(self) -> None:
+        still_open = self.findings[self.findings.status != "recovered"]
+        self.add(
+            "Needs action",
+            health.finding_list(self.history, still_open, "Nothing that opskit checked needs action."),
+        )
+
+    def add_failures(self) -> None:
+        self.add("Failures", *health.failure_blocks(self.history, self.findings, self.since))
+
+    def add_slas(self) -> None:
+        self.add("SLA results", *health.sla_blocks(self.history, self._sla_results, self._has_slas))
+
+    def add_import_errors(self) -> None:
+        self.add("Import errors", *health.import_error_blocks(self.history))
+
+    def add_trend(self) -> None:
+        self.add("Trend", plot_trend(self.history))
+
+    def publish(self, to: str | Sequence[str] | None = None, output: str | os.PathLike[str] | None = None) -> Published:
+        """Writes `output`.html and `output`.eml (by default under reports/), and sends the email to `to`.
+
+        With `to` unset it goes to the configured recipients, except from a notebook open in JupyterLab.
+        """
+        settings = read_settings()
+        is_being_explored = "JPY_SESSION_NAME" in os.environ
+        recipients = parse_addresses(to) if to is not None or is_being_explored else settings.recipients
+        stem = Path(output) if output else new_output(settings, re.sub(r"\W+", "_", self.title.lower()))
+        sections = [*self.sections, Section("What was read", health.coverage_blocks(self.history))]
+        message = email.compose(self.subject, sections, settings.mail_sender(), recipients)
+        page = write_whole(Path(f"{stem}.html"), render.page(self.subject, sections).encode())
+        eml = write_whole(Path(f"{stem}.eml"), message.as_bytes(policy=message.policy.clone(linesep="\r\n")))
+        if recipients:
+            settings.mail_server().send(message)
+        return Published(page, eml, recipients)
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.subject}>"
