@@ -1,0 +1,173 @@
+"""A real Airflow on PostgreSQL, running the DAGs in ./dags. Accounts: admin/admin and viewer/viewer."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import httpx
+from uv import find_uv_bin
+
+from tests.lab import postgres
+from tests.lab.processes import LAB, Daemon, free_port, run, wait_for
+
+HERE = Path(__file__).parent
+# Each release with the last day from which its dependencies are taken.
+RELEASES = {"2": ("2.11.2", "2026-04-01"), "3": ("3.3.2", "2026-10-01")}
+_DRIVERS = ["psycopg2-binary", "psycopg[binary]", "asyncpg"]
+_NEVER_ENDS = ["never_starts"]
+
+
+class Airflow:
+    def __init__(self, major):
+        self.major = major
+        self.version, self._cutoff = os.environ.get(f"OPSKIT_LAB_{major}", " ".join(RELEASES[major])).split()
+        self.database = f"airflow_{self.version.replace('.', '_')}"
+        self.home, self.venv = LAB / f"home-{self.version}", LAB / f"venv-{self.version}"
+        workers = ["scheduler", "triggerer"] + (["dag-processor"] if major == "3" else [])
+        self.web = Daemon(f"{self.version}-web")
+        self.workers = {name: Daemon(f"{self.version}-{name}") for name in workers}
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.web.port}"
+
+    @property
+    def database_url(self):
+        return postgres.url(self.database).replace("postgresql", "postgresql+psycopg2", 1)
+
+    def sql(self, statement, *values):
+        return postgres.sql(self.database, statement, *values)
+
+    def command(self, *words):
+        return run(self.venv / "bin/airflow", *words, env=self.environment())
+
+    def environment(self, port=None):
+        url = f"http://127.0.0.1:{port or (self.web.port if self.web.process else 0)}"
+        settings = {
+            "CORE__DAGS_FOLDER": self.home / "dags",
+            "CORE__LOAD_EXAMPLES": "False",
+            "CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
+            "CORE__EXECUTOR": "LocalExecutor",
+            "CORE__PARALLELISM": "6",
+            "DATABASE__SQL_ALCHEMY_CONN": self.database_url,
+        }
+        if self.major == "2":
+            settings |= {
+                "API__AUTH_BACKENDS": "airflow.api.auth.backend.basic_auth,airflow.api.auth.backend.session",
+                "WEBSERVER__WORKERS": "2",
+                "WEBSERVER__BASE_URL": url,
+                "SCHEDULER__MIN_FILE_PROCESS_INTERVAL": "60",
+            }
+        else:
+            settings |= {
+                "API__BASE_URL": url,
+                "CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
+                "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer",
+                "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": self.home / "passwords.json",
+                "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "120",
+            }
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OPSKIT_", "AIRFLOW"))}
+        own = {f"AIRFLOW__{name}": str(value) for name, value in settings.items()}
+        return (
+            inherited
+            | own
+            | {"AIRFLOW_HOME": str(self.home), "PATH": f"{self.venv}/bin{os.pathsep}{os.environ['PATH']}"}
+        )
+
+    def start(self, *, workers=True):
+        """Starts with an empty history."""
+        self.stop()
+        postgres.start()
+        self._install()
+        postgres.replace_database(self.database, f"{self.database}_empty")
+        for leftover in ("dags", "logs"):
+            shutil.rmtree(self.home / leftover, ignore_errors=True)
+        for leftover in [*self.home.glob("*.pid"), *self.home.glob("bulk_dags")]:
+            leftover.unlink()
+        shutil.copytree(HERE / "dags", self.home / "dags")
+        port = free_port()
+        self.start_web(self.web, port)
+        self.command("dags", "reserialize")
+        if workers:
+            self.start_workers()
+        self.wait_for_web(self.web)
+
+    def start_web(self, daemon, port, **settings):
+        server = ["webserver", "--pid", self.home / f"web-{port}.pid"] if self.major == "2" else ["api-server"]
+        environment = self.environment(port) | settings
+        daemon.start(self.venv / "bin/airflow", *server, "-H", "127.0.0.1", "-p", port, port=port, env=environment)
+
+    def wait_for_web(self, daemon):
+        wait_for(
+            "Airflow's API",
+            lambda: httpx.get(f"http://127.0.0.1:{daemon.port}"),
+            ignoring=[httpx.TransportError],
+        )
+
+    def start_workers(self):
+        for name, daemon in self.workers.items():
+            flags = [] if name == "dag-processor" else ["--skip-serve-logs"]
+            daemon.start(self.venv / "bin/airflow", name, *flags, env=self.environment())
+
+    def stop_workers(self):
+        for daemon in self.workers.values():
+            daemon.stop()
+
+    def stop(self):
+        self.stop_workers()
+        self.web.stop()
+
+    def client(self, account="admin"):
+        if self.major == "2":
+            return httpx.Client(base_url=f"{self.url}/api/v1", auth=(account, account), timeout=120)
+        login = httpx.post(f"{self.url}/auth/token", json={"username": account, "password": account}, timeout=120)
+        headers = {"Authorization": f"Bearer {login.json()['access_token']}"}
+        return httpx.Client(base_url=f"{self.url}/api/v2", headers=headers, timeout=120)
+
+    def trigger(self, *dag_ids):
+        """Starts a run of each DAG, and returns their ids."""
+        body = {} if self.major == "2" else {"logical_date": None}
+        with self.client() as admin:
+            replies = [admin.post(f"/dags/{dag_id}/dagRuns", json=body).raise_for_status() for dag_id in dag_ids]
+        return [reply.json()["dag_run_id"] for reply in replies]
+
+    def wait_until_idle(self):
+        busy = """select 1 from dag_run
+            where state in ('queued', 'running') and run_type <> 'scheduled' and dag_id <> all(%s)"""
+        wait_for("the runs to end", lambda: not self.sql(busy, _NEVER_ENDS), 480)
+
+    def play(self):
+        """Runs every scenario DAG once."""
+        self.trigger(*(dag_id for (dag_id,) in self.sql("select dag_id from dag_tag where name = 'play'")))
+        self.wait_until_idle()
+        wait_for("overrun", lambda: self.sql("select 1 from dag_run where dag_id = 'overrun' and state = 'failed'"))
+
+    def fill(self, rows):
+        """Grows a synthetic past, in the DAGs bulk_NNN, to that many task instances."""
+        (self.home / "bulk_dags").write_text(str(rows // 2000))
+        self.command("dags", "reserialize")
+        self.sql((HERE / "fill.sql").read_text() + (HERE / f"fill_{self.major}.sql").read_text() + "analyze;")
+
+    def _install(self):
+        if (self.home / "ready").exists():
+            return
+        python = sys.executable if sys.version_info < (3, 13) else "3.12"  # Airflow 2 stops at 3.12
+        run(find_uv_bin(), "venv", "--clear", "-p", python, self.venv)
+        packages = [f"apache-airflow=={self.version}", *_DRIVERS, f"--exclude-newer={self._cutoff}"]
+        run(find_uv_bin(), "pip", "install", "--no-config", "--compile-bytecode", "-p", self.venv, *packages)
+        (self.home / "dags").mkdir(parents=True, exist_ok=True)
+        postgres.replace_database(self.database)
+        self.command("db", "migrate")
+        if self.major == "2":
+            self.command("sync-perm")
+            for name in ("admin", "viewer"):
+                person = ["-f", name, "-l", name, "-e", f"{name}@example.com"]
+                self.command("users", "create", "-u", name, "-p", name, "-r", name.title(), *person)
+        else:
+            (self.home / "passwords.json").write_text(json.dumps({"admin": "admin", "viewer": "viewer"}))
+        self.command("pools", "set", "one_slot", "1", "makes tasks wait for each other")
+        self.command("pools", "set", "no_slots", "0", "never lets a task start")
+        postgres.replace_database(f"{self.database}_empty", self.database)
+        (self.home / "ready").touch()
