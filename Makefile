@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo lab test test-live test-full lint lock pictures
+.PHONY: demo lab test test-live test-full bench lint lock pictures
 
 demo: $(READY) ## Run the daily report on the demo history
 	$(BIN)/opskit report --no-send -p source demo
@@ -18,6 +18,9 @@ test-live: $(READY) ## The tests on real Airflow 2 and 3
 
 test-full: test ## Every test, the slowest included
 	$(BIN)/pytest -q -m live
+
+bench: $(READY) ## Speed against baselines, on real servers; ONLY="rest3 database" picks some
+	$(BIN)/python -m tests.bench $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -104,9 +104,9 @@ def format_length(length: dt.timedelta | None) -> str:
     return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
 
 
-def format_moment(moment: pd.Timestamp, zone: str, *, seconds: bool = False) -> str:
+def format_moment(moment: pd.Timestamp, zone: str, *, seconds: bool = False, year: bool = False) -> str:
     """As in "3 Nov 01:50 CDT"; empty for a missing value."""
     if pd.isna(moment):
         return ""
     local = moment.tz_convert(zone)
-    return f"{local.day} {local:%b %H:%M}{f'{local::%S}' if seconds else ''} {local:%Z}"
+    return f"{local.day} " + str(local.strftime(f"%b{' %Y' * year} %H:%M{':%S' * seconds} %Z"))

@@ -111,6 +111,8 @@ def test_platform_trouble():
 
 @pytest.mark.parametrize("h", [
     Scenario().history("04:00"),
+    Scenario().dag().history("04:00"),
+    Scenario().dag().run("02:00", "02:10").history("04:00"),
     Scenario().dag().simple_run("02:00").history("04:00", blind_spots=[BlindSpot("import_errors", "No permission.")]),
 ])  # fmt: skip
 def test_could_not_look_is_never_healthy(h):

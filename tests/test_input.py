@@ -159,6 +159,13 @@ def test_mistakes_in_the_file_are_named(text, message):
     "text",
     [
         "password=hunter2",
+        'password = f"hunter2"',
+        "token = '''hunter2'''",
+        'environ["DB_PASSWORD"] = "hunter2"',
+        'PASSWORD: str = "hunter2"',
+        "{'Authorization': 'Token hunter2hunter2'}",
+        "password: hunter2, host: db",
+        "mysql --password hunter2",
         "{'api_key': 'hunter2'}",
         "DB_PASSWORD: hunter2",
         "postgresql://me:hunter2@db/x",

@@ -50,7 +50,7 @@ def test_the_pinned_set_holds_no_urls_and_meets_every_requirement():
         *(line for extra in project["optional-dependencies"].values() for line in extra),
     ):
         wanted = Requirement(line)
-        versions = [next(iter(pin.specifier)).version for pin in pins if pin.name == wanted.name]
+        versions = [next(iter(pin.specifier)).version for pin in pins if pin.name == wanted.name.lower()]
         assert versions and all(version in wanted.specifier for version in versions), line
 
 

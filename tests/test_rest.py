@@ -33,7 +33,7 @@ def add_copies(fake, number):
 def test_a_load_fills_every_table(fake):
     h = opskit.load(fake.url)
     assert h.coverage.is_complete
-    assert all(len(table) for table in h.tables.values())
+    assert all(len(table) for name, table in h.tables.items() if not name.startswith("past_"))
     assert keys(h) == served_keys(fake)
     assert list(h.attempts.query("task_id == 'fetch'").state) == ["failed", "success"]
     assert set(h.edges.query("dag_id == 'five_tasks' and task_id == 'task5'").upstream_task_id) == {"task3", "task4"}

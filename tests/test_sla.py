@@ -255,3 +255,56 @@ def test_defaults_are_the_configured_slas_and_airflows_own(tmp_path):
         ("finish within 5 min", "missed"),
         *[("max duration 1 h", "met")] * 2,
     ]
+
+
+def test_running_time_that_is_partly_off_the_record_is_not_met():
+    s = Scenario().dag().define("load", retries=1).run("02:00", "05:12")
+    h = s.task("load", "02:00", "05:00", "failed").task("load", "05:02", "05:12").history("05:15", keep_tries=False)
+    assert result(h, Sla("etl", "load", max_duration="30m")).status == "unknown"
+
+
+def test_a_clear_does_not_undo_a_runs_running_time():
+    s = Scenario().dag().run("02:00", "09:10", started_at="09:00").task("load", "02:00", "05:00", "failed")
+    row = result(s.task("load", "09:00", "09:10", max_tries=1).history("10:00"), Sla("etl", max_duration="30m"))
+    assert (row.status, row.reason) == ("missed", "ran for 3 h 10 min")
+
+
+def test_a_manual_run_that_skips_the_task_repairs_nothing():
+    s = Scenario().dag("etl", "0 2 * * *").simple_run("02:00", state="failed")
+    h = s.run("09:00", "09:01", run_type="manual").task("load", end="09:01", state="skipped").history("10:00")
+    assert result(h, Sla("etl", "load", finish_by="06:00"), "06:00").status == "missed"
+
+
+def test_a_sensor_that_gives_up_softly_is_no_branch():
+    s = Scenario().dag("etl", "0 2 * * *", "wait >> load").define("wait", operator="S3KeySensor").run("02:00", "09:00")
+    h = s.task("wait", "02:00", "09:00", "skipped").task("load", end="09:00", state="skipped").history("10:00")
+    assert result(h, Sla("etl", "load", finish_by="06:00"), "06:00").status == "missed"
+    assert result(h, Sla("etl", "wait", max_duration="30m")).status == "missed"
+
+
+def test_an_interval_dag_without_runs_is_not_dropped():
+    h = Scenario().dag("etl", dt.timedelta(days=1)).history("10:00")
+    assert result(h, Sla("etl", finish_by="06:00"), "06:00").status == "unknown"
+
+
+def test_a_run_due_on_the_stroke_of_start_by_answers_to_it():
+    s = Scenario().dag("etl", "0 5 * * *").run("05:00", started_at="09:00").task("load", "09:00")
+    assert result(s.history("10:00"), Sla("etl", start_by="05:00"), "05:00").late_by == minutes(240)
+
+
+def test_a_run_moved_by_daylight_saving_keeps_its_deadline():
+    s = Scenario().dag("etl", "30 2 * * *").simple_run("2026-03-07 08:30").simple_run("2026-03-08 08:30", 300)
+    h = s.history("2026-03-08 20:00", since="2026-03-07 00:00", timezone="America/Chicago")
+    assert result(h, Sla("etl", finish_by="03:15"), "2026-03-08 08:15").status == "missed"
+
+
+def test_a_replay_invents_no_miss_before_a_dags_first_run():
+    s = Scenario().dag("other").simple_run("2026-01-11 02:00").dag("etl", "0 2 * * *").simple_run("02:00")
+    past = s.history("04:00", since="2026-01-10 00:00").at("2026-01-12 12:00")
+    assert "missed" not in statuses(past, Sla("etl", finish_by="06:00")).values()
+
+
+def test_a_task_marked_successful_did_not_finish_when_it_failed():
+    s = Scenario().dag().run("02:00", "09:00").task("load", "02:00", "02:10", "failed")
+    h = s.task("load", "02:00", "02:10", try_number=1).history("10:00")
+    assert result(h, Sla("etl", "load", finish_within="4h")).status == "missed"

@@ -10,7 +10,8 @@ import pandas as pd
 
 from opskit.analysis.graph import reachable, upstream_tasks
 from opskit.history import History
-from opskit.history.schema import RUN_KEY, among, records
+from opskit.history.frames import among, records
+from opskit.history.schema import RUN_KEY
 from opskit.words import some
 
 # In the order in which they explain a delay.
@@ -57,7 +58,7 @@ class Blockers:
                 hidden = ", although the run shows success" if run_state == "success" else ""
                 return first.task_id, f"{some(names)} {phrase}{hidden}"
         phrases = {"queued": "the run is still queued", "running": "no task it needs has been scheduled"}
-        return None, phrases.get(run_state, "the run ended before its tasks did")
+        return None, phrases.get(run_state, "the run ended with work undone")
 
     def of_absent_run(self, dag: Any) -> str:
         if not dag.is_active:

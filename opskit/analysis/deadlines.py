@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from opskit.analysis.milestones import Milestones
-from opskit.analysis.schedules import COMPUTABLE, Schedules
+from opskit.analysis.schedules import Schedules
 from opskit.config.sla import Promise
 from opskit.cron import ticks_around
 from opskit.errors import InputError
@@ -21,6 +22,7 @@ from opskit.history import History
 _NOT_COVERED = "the history does not cover the time when its run was due"
 # Daylight saving can put two daily runs, nearly a whole span apart, between two daily deadlines.
 _NEARLY_A_SPAN = 0.9
+_HOUR = pd.Timedelta(hours=1)
 _RECENT = pd.Timedelta(days=7)
 
 
@@ -80,7 +82,9 @@ def _of_running_time(limit: pd.Timedelta, runs: list[Milestones]) -> Iterator[De
         if run.running_time is not None and run.stopped_at is not None:
             # The moment at which the allowance ran out, or would; waits between tries do not use it up.
             at = run.stopped_at - run.running_time + limit
-            yield Deadline(at, run.started_at, run, run.stopped_at if is_over else None)
+            # With some of its running time off the record, a miss is certain but a pass is not.
+            doubt = run.start_doubt if is_over and run.running_time <= limit else None
+            yield Deadline(at, run.started_at, run, run.stopped_at if is_over and not doubt else None, doubt)
         elif not is_over or run.finish_doubt:
             yield Deadline(None, None, run, doubt=run.finish_doubt)
 
@@ -93,16 +97,17 @@ def _by_the_clock(h: History, schedules: Schedules, target: Target, runs: list[M
     owed: list[Any] = [run for run in runs if run.due_at and (run.run_type == "scheduled" or not is_timed)]
     owed += schedules.absent_runs(target.dag_id, ticks[0], ticks[-1]) if is_timed else []
     owed.sort(key=attrgetter("due_at"))
-    others = (run for run in runs if run.run_type != "scheduled" or not is_timed)
+    others = (run for run in runs if not is_timed or (run.run_type != "scheduled" and not run.is_excused))
     stand_ins = sorted(((at, run) for run in others if (at := _reached(run, promise))), key=itemgetter(0))
 
     found: list[Deadline] = []
     for opens, closes, next_closes in zip(ticks, ticks[1:], [*ticks[2:], None], strict=False):
-        first, last = (bisect_left(owed, edge, key=attrgetter("due_at")) for edge in (opens, closes))
+        first, last = (bisect_left(owed, _last_due(edge, target), key=attrgetter("due_at")) for edge in (opens, closes))
         due = owed[first:last]
-        if not due and (dag.schedule_kind in COMPUTABLE or closes < (dag.starts_at or closes)):
+        is_computed = dag.schedule_kind == "cron" or (dag.schedule_kind == "interval" and (owed or dag.next_due_at))
+        if not due and (is_computed or closes < (dag.starts_at or closes)):
             continue
-        if dag.schedule_kind in COMPUTABLE and closes > h.as_of - _RECENT:  # older runs may have had another schedule
+        if is_computed and closes > h.as_of - _RECENT:  # older runs may have had another schedule
             _refuse_several(target, due, closes - opens)
 
         if due and isinstance(due[-1], Milestones):
@@ -125,6 +130,15 @@ def _by_the_clock(h: History, schedules: Schedules, target: Target, runs: list[M
                 deadline = replace(deadline, run=stand_in, reached_at=reached_at)
         found.append(deadline)
     return found
+
+
+def _last_due(deadline: pd.Timestamp, target: Target) -> pd.Timestamp:
+    """Runs due before this answer to `deadline`."""
+    before, at = ((deadline - hours * _HOUR).tz_convert(target.zone).utcoffset() for hours in (1, 0))
+    # When clocks go forward, a run due in the skipped hour moves to after a deadline that it should precede.
+    skipped = max(at - before, dt.timedelta(0))
+    # A run due on the stroke of start_by is the one meant; one due at finish_by cannot be.
+    return deadline + skipped + pd.Timedelta(microseconds=int(target.promise.name == "start_by"))
 
 
 def _refuse_several(target: Target, due: list[Any], span: pd.Timedelta) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from opskit.history import History
-from opskit.history.schema import INSTANCE_KEY, RUN_KEY, TASK_KEY, TIME, among, lookup
+from opskit.history.frames import among, lookup
+from opskit.history.schema import ATTEMPT_KEY, INSTANCE_KEY, RUN_KEY, TASK_KEY, TIME
 from opskit.history.tries import ended_the_task
 
 RUN_TASK = [*RUN_KEY, "task_id"]
@@ -51,11 +52,16 @@ def _cleared_failures(h: History) -> pd.DataFrame:
     return tries[lookup(tries, h.task_instances, INSTANCE_KEY, "state") != "removed"]
 
 
+def _is_marked(instances: pd.DataFrame, h: History) -> pd.Series:
+    """Marked successful by hand after a failed try, whose dates it keeps."""
+    return (instances.state == "success") & among(instances, h.attempts[h.attempts.state == "failed"], ATTEMPT_KEY)
+
+
 def _recoveries(h: History, found: pd.DataFrame, runs: pd.DataFrame) -> pd.Series:
     instances = h.task_instances[h.task_instances.state != "removed"]
     instances = instances[among(instances, found, TASK_KEY)]
     outcomes = (
-        instances.assign(ok=instances.state == "success")
+        instances.assign(ok=instances.state == "success", ended_at=instances.ended_at.mask(_is_marked(instances, h)))
         .groupby(RUN_TASK, as_index=False)
         .agg(ok=("ok", "all"), ended_at=("ended_at", "max"))
     )

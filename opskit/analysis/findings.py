@@ -13,7 +13,8 @@ from opskit.analysis.checks.finding import Finding
 from opskit.analysis.links import link
 from opskit.analysis.sla import Slas, judge
 from opskit.history import History
-from opskit.history.schema import TEXT, TIME, conform, records
+from opskit.history.frames import conform, records
+from opskit.history.schema import TEXT, TIME
 from opskit.times import Moment, parse_moment
 
 SEVERITIES = ("critical", "warning", "info")
@@ -48,7 +49,7 @@ def findings(h: History, slas: Slas = None, *, since: Moment | None = None) -> p
 
 def findings_from(h: History, judged: pd.DataFrame, since: pd.Timestamp | None) -> pd.DataFrame:
     start = h.coverage.since if since is None else since
-    found = [*failed.check(h, start), *late.check(h, start, judged), *platform.check(h)]
+    found = [*failed.check(h, start), *late.check(h, start, judged), *platform.check(h, start)]
     return _table(h, found, h.as_of - ONE_DAY if since is None else since)
 
 

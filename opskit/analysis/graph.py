@@ -80,3 +80,7 @@ def fold_copies(instances: pd.DataFrame) -> pd.DataFrame:
     )
     progress = folded.done.astype(str) + " of " + folded.copies.astype(str) + " done"
     return folded.assign(progress=progress.where(folded.last_index >= 0, ""))
+
+
+def is_sensor(rows: pd.DataFrame) -> pd.Series:
+    return rows.operator.str.contains("Sensor|sensor", na=False).astype(bool)

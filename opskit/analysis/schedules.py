@@ -14,7 +14,8 @@ import pandas as pd
 
 from opskit.cron import ticks_around
 from opskit.history import History
-from opskit.history.schema import RUN_KEY, among, records
+from opskit.history.frames import among, records
+from opskit.history.schema import RUN_KEY
 
 COMPUTABLE = ("cron", "interval")
 # This many runs in a row with a tick between each two means that the schedule was then another.
@@ -40,6 +41,8 @@ class Schedules:
         # A run without task rows is a leftover of `db clean`, and proves nothing about the time after it.
         recorded = h.runs[among(h.runs, h.task_instances, RUN_KEY)]
         self._first_record = recorded.groupby("dag_id").due_at.min().dropna().to_dict()
+        # Only the present state of a DAG can vouch for a History with no records at all.
+        self._has_any_record = bool(self._first_record) or not h.is_replay
 
     def vouches_for(self, dag_id: str, moment: pd.Timestamp, *, is_latest: bool) -> bool:
         """Whether a run at `moment` would be in the History if there had been one.
@@ -47,9 +50,15 @@ class Schedules:
         Before its first run a DAG may not have existed, or its runs may have been cleaned away.
         """
         coverage = self._h.coverage
-        if moment < coverage.since or coverage.is_blind("runs", dag_id):
+        if moment < coverage.since or coverage.is_blind("runs", dag_id) or dag_id in coverage.not_yet_on_record:
             return False
-        return bool(moment >= self._first_record[dag_id]) if dag_id in self._first_record else is_latest
+        if any(start <= moment <= end for start, end in coverage.gaps):
+            return False
+        return (
+            bool(moment >= self._first_record[dag_id])
+            if dag_id in self._first_record
+            else is_latest and self._has_any_record
+        )
 
     def absent_runs(self, dag_id: str, start: pd.Timestamp, end: pd.Timestamp) -> list[AbsentRun]:
         """The due times from `start` to `end`, which may be in the future, that have no run."""

@@ -15,7 +15,8 @@ from opskit.analysis.schedules import Schedules
 from opskit.config import Sla, read_settings
 from opskit.errors import InputError, suggestion
 from opskit.history import History, Window
-from opskit.history.schema import FLAG, LENGTH, RUN_KEY, TASK_KEY, TEXT, TIME, conform, records
+from opskit.history.frames import conform, records
+from opskit.history.schema import FLAG, LENGTH, RUN_KEY, TASK_KEY, TEXT, TIME
 from opskit.sources import demo
 from opskit.times import format_length
 
@@ -128,7 +129,7 @@ def _verdict(h: History, target: Target, deadline: Deadline, is_blind: bool) -> 
         return row | {"status": "met", "reason": "skipped by a branch"}
     if run and at and reached_at and reached_at <= at:
         return row | {"status": "met", "reason": _outcome(target, run, reached_at - at)}
-    if deadline.doubt and not (at and at > h.as_of):
+    if deadline.doubt and not (at and at > h.as_of and (not run or run.is_open)):
         return row | {"status": "unknown", "reason": deadline.doubt}
     if run and at and reached_at:
         late_by = reached_at - at

@@ -5,7 +5,8 @@ from __future__ import annotations
 import pandas as pd
 
 from opskit.history import History
-from opskit.history.schema import INSTANCE_KEY, stack
+from opskit.history.frames import stack
+from opskit.history.schema import INSTANCE_KEY
 
 _COLUMNS = ["task_id", "map_index", "try_number", "phase", "state", "start", "end", "is_open", "hostname"]
 

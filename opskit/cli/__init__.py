@@ -43,6 +43,10 @@ def _parser() -> argparse.ArgumentParser:
         help="set a notebook parameter",
     )
     report.add_argument("--timeout", default="30 min", metavar="LENGTH", help="for each cell (default: %(default)s)")
+
+    sync = command("sync", "Bring the store up to date with Airflow.")
+    sync.add_argument("--since", metavar="DATE", help="also fetch the history from this date (default: 7 days ago)")
+    sync.add_argument("--same-airflow", action="store_true", help="the source's address changed, but not the Airflow")
     return parser
 
 

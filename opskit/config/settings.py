@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import tomllib
 from collections.abc import Callable, Collection, Mapping
@@ -23,6 +24,9 @@ FILE_NAME = "opskit.toml"
 class Settings:
     file: Path | None = None
     source: str | None = field(default=None, repr=False)
+    store: str | None = field(default=None, repr=False)
+    airflow_url: str | None = None
+    auth: str | None = None
     timezone: str = "UTC"
     ca_bundle: str | None = None
     timeout: float = 60.0
@@ -55,6 +59,20 @@ def _text(value: object) -> str:
     return value.strip()
 
 
+def _web_address(value: object) -> str:
+    if not re.fullmatch(r"https?://[^\s@?#]+", url := _text(value), re.IGNORECASE):
+        raise InputError(
+            "it must be the address of Airflow's home page, with no login, such as https://airflow.example.com."
+        )
+    return url.rstrip("/").removesuffix("/home")
+
+
+def _auth(value: object) -> str:
+    if _text(value).lower() != "google":
+        raise InputError('the only choice is "google". Leave it out for a password, a token or MWAA.')
+    return "google"
+
+
 def _addresses(value: object) -> tuple[str, ...]:
     return parse_addresses(value if isinstance(value, list) else _text(value))
 
@@ -78,6 +96,9 @@ def _slas(tables: object) -> tuple[Sla, ...]:
 
 _PARSERS: dict[str, Callable[[Any], object]] = {
     "source": _text,
+    "store": _text,
+    "airflow_url": _web_address,
+    "auth": _auth,
     "timezone": parse_zone,
     "ca_bundle": _text,
     "timeout": lambda value: parse_length(value).total_seconds(),
@@ -91,7 +112,7 @@ _ENVIRONMENT_ONLY: dict[str, Callable[[Any], object]] = {
     "token": lambda value: value.strip().removeprefix("Bearer "),
     "smtp_url": _text,
 }
-_PATHS = ("ca_bundle",)
+_PATHS = ("ca_bundle", "store", "source")
 
 
 def read_settings() -> Settings:
@@ -128,9 +149,15 @@ def _read_file(file: Path) -> dict[str, Any]:
     for key, value in values.items():
         if isinstance(value, str) and holds_secret(value):
             raise InputError(f"{key} in {file} holds a secret. Move it to OPSKIT_{key.upper()}.")
-        if key in _PATHS and value:
+        if key in _PATHS and _is_path(value, file.parent, must_exist=key == "source"):
             values[key] = str(file.parent / Path(value).expanduser())
     return values
+
+
+def _is_path(value: str, folder: Path, *, must_exist: bool) -> bool:
+    if not value or "://" in value or value.lower() == "demo":
+        return False
+    return not must_exist or (folder / Path(value).expanduser()).exists()
 
 
 def _parsed(parse: Callable[[Any], object], value: object, where: str) -> Any:

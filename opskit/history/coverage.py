@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import pandas as pd
 
-from opskit.times import format_moment
+from opskit.times import format_moment, parse_moment
 
 DEMO = "demo"
 NO_POKES = "A sensor that reschedules shows only its last poke in this source."
@@ -47,7 +50,8 @@ class BlindSpot:
 class Coverage:
     """Every run from `since` to `until` of the DAGs that match `dags`, apart from `blind_spots`.
 
-    `notes` say what the source can never give, and what was assumed.
+    `notes` say what the source can never give, and what was assumed. `gaps` are spans that Airflow
+    cleaned away before a store could keep them.
     """
 
     since: pd.Timestamp
@@ -55,6 +59,8 @@ class Coverage:
     dags: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     blind_spots: tuple[BlindSpot, ...] = ()
+    gaps: tuple[tuple[pd.Timestamp, pd.Timestamp], ...] = ()
+    not_yet_on_record: tuple[str, ...] = ()  # in a replay, the DAGs whose first known run came later
 
     @property
     def is_complete(self) -> bool:
@@ -68,7 +74,33 @@ class Coverage:
 
     def span(self, zone: str) -> str:
         dags = f"DAGs matching {', '.join(self.dags)}" if self.dags else "all visible DAGs"
-        return f"{format_moment(self.since, zone)} to {format_moment(self.until, zone)}, {dags}"
+        return f"{format_moment(self.since, zone, year=True)} to {format_moment(self.until, zone, year=True)}, {dags}"
+
+    def remarks(self, zone: str) -> list[str]:
+        gaps = [
+            f"Airflow had cleaned away {format_moment(start, zone)} to {format_moment(end, zone)} before it was read."
+            for start, end in self.gaps
+            if end > self.since and start < self.until
+        ]
+        return [*gaps, *self.notes]
 
     def __repr__(self) -> str:
-        return "\n".join([self.span("UTC"), *map(str, self.blind_spots), *self.notes])
+        return "\n".join([self.span("UTC"), *map(str, self.blind_spots), *self.remarks("UTC")])
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(json.loads(json.dumps(asdict(self), default=pd.Timestamp.isoformat)))
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Coverage:
+        def time(text: str) -> pd.Timestamp:
+            return parse_moment(text, "UTC")
+
+        return cls(
+            time(saved["since"]),
+            time(saved["until"]),
+            tuple(saved["dags"]),
+            tuple(saved["notes"]),
+            tuple(BlindSpot(**spot) for spot in saved["blind_spots"]),
+            tuple((time(start), time(end)) for start, end in saved["gaps"]),
+            tuple(saved["not_yet_on_record"]),
+        )

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import copy
+import os
 from dataclasses import dataclass, field, replace
 from html import escape
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from opskit.errors import InputError, suggestion
+from opskit.history import incident_file
 from opskit.history.coverage import Coverage, Source
+from opskit.history.frames import among, conform, in_key_order, records, share_categories
+from opskit.history.logs import Log, Logs, TryKey
 from opskit.history.replay import rewind
-from opskit.history.schema import RUN_KEY, SORT_ORDER, TABLES, among, conform, share_categories
+from opskit.history.schema import ATTEMPT_KEY, ENDED_TRY_STATES, RUN_KEY, RUN_TABLES, SORT_ORDER, TABLES, Tables
 from opskit.history.window import Window
 from opskit.times import Moment, format_moment, parse_moment
 from opskit.words import count
 
-_CARRIED_BACK = "Graphs, schedules and pause states are later ones, assumed to have held at this moment."
+_CARRIED_BACK = "Where no earlier one is on record, a later graph, schedule or pause state is assumed to have held."
 NOT_REPLAYED = "Import errors, component health and pool load are not known for a past moment."
+_HALF_A_YEAR = pd.Timedelta(days=180)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +44,10 @@ class History:
     pools: pd.DataFrame = field(default_factory=pd.DataFrame)
     import_errors: pd.DataFrame = field(default_factory=pd.DataFrame)
     health: pd.DataFrame = field(default_factory=pd.DataFrame)
+    past_dags: pd.DataFrame = field(default_factory=pd.DataFrame)
+    past_tasks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    past_edges: pd.DataFrame = field(default_factory=pd.DataFrame)
+    logs: Logs = field(default_factory=Logs)
 
     def __post_init__(self) -> None:
         tables = {name: conform(getattr(self, name), columns) for name, columns in TABLES.items()}
@@ -43,11 +55,44 @@ class History:
         for name, table in tables.items():
             if "duration" in table:
                 table["duration"] = table.ended_at - table.started_at
-            object.__setattr__(self, name, table.sort_values(SORT_ORDER[name], ignore_index=True))
+            object.__setattr__(self, name, in_key_order(table, SORT_ORDER[name]))
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         return {name: getattr(self, name) for name in TABLES}
+
+    @property
+    def is_replay(self) -> bool:
+        return NOT_REPLAYED in self.coverage.notes
+
+    def relabelled(self, **fields: Any) -> History:
+        """A copy with another source, coverage, timezone or logs, which shares its tables."""
+        twin = copy.copy(self)
+        vars(twin).update(fields)
+        return twin
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one portable file, with the logs fetched so far, that `opskit.load` opens offline."""
+        file = Path(path).expanduser()
+        if file.suffix != incident_file.SUFFIX:
+            file = file.with_name(file.name + incident_file.SUFFIX)
+        fetched = pd.DataFrame(list(self.logs.kept), columns=ATTEMPT_KEY)
+        ended = self.attempts[among(self.attempts, fetched, ATTEMPT_KEY) & self.attempts.state.isin(ENDED_TRY_STATES)]
+        logs = {TryKey(*key): self.logs.kept[key] for key in records(ended[ATTEMPT_KEY])}
+        return incident_file.write(file, self.source, self.coverage, self.timezone, self.tables, logs)
+
+    def log(self, dag_id: str, run_id: str, task_id: str, map_index: int = -1, try_number: int | None = None) -> Log:
+        """The end of one try's log (by default the last try's), fetched when first asked for."""
+        tries = self.attempts[(self.attempts.dag_id == dag_id) & (self.attempts.run_id == run_id)]
+        tries = tries[(tries.task_id == task_id) & (tries.map_index == map_index)]
+        tries = tries if try_number is None else tries[tries.try_number == try_number]
+        if tries.empty:
+            return Log(problem="the task did not run")
+        has_ended = tries.state.iloc[-1] in ENDED_TRY_STATES
+        if not has_ended and self.is_replay:
+            return Log(problem="the try had not ended at this moment")
+        key = TryKey(dag_id, run_id, task_id, int(map_index), int(tries.try_number.iloc[-1]))
+        return self.logs.get(key, has_ended=has_ended)
 
     def at(self, moment: Moment) -> History:
         """The History as it stood then, with nothing from later."""
@@ -59,7 +104,9 @@ class History:
                 f"{self.format(then)} is outside this History, which covers "
                 f"{self.coverage.span(self.timezone)}. Load a window that holds it."
             )
-        coverage = replace(self.coverage, until=then).noting(_CARRIED_BACK, NOT_REPLAYED)
+        first_due = self.runs[among(self.runs, self.task_instances, RUN_KEY)].groupby("dag_id").due_at.min()
+        unborn = tuple(sorted({*self.coverage.not_yet_on_record, *first_due.index[first_due > then]}))
+        coverage = replace(self.coverage, until=then, not_yet_on_record=unborn).noting(_CARRIED_BACK, NOT_REPLAYED)
         return replace(self, as_of=then, coverage=coverage, **rewind(self.tables, then))
 
     def within(self, window: Window) -> History:
@@ -68,14 +115,14 @@ class History:
         whole = self
         if window.until is not None and window.until < self.as_of:
             earliest = min(self.coverage.since, window.until)
-            whole = replace(self, coverage=replace(self.coverage, since=earliest)).at(window.until)
+            whole = self.relabelled(coverage=replace(self.coverage, since=earliest)).at(window.until)
         tables = whole.tables
         if window.dags:
             chosen = window.choose_dags(whole.dags.dag_id)
             tables |= {name: rows[rows.dag_id.isin(chosen)] for name, rows in tables.items() if "dag_id" in rows}
         runs = window.choose_runs(tables["runs"])
         if len(runs) < len(tables["runs"]):
-            for name in ("runs", "task_instances", "attempts"):
+            for name in RUN_TABLES:
                 tables[name] = tables[name][among(tables[name], runs, RUN_KEY)]
         coverage = replace(
             whole.coverage,
@@ -83,6 +130,8 @@ class History:
             dags=window.dags or whole.coverage.dags,
             blind_spots=tuple(s for s in whole.coverage.blind_spots if not s.dag_id or window.wants(s.dag_id)),
         )
+        if all(len(rows) == len(getattr(whole, name)) for name, rows in tables.items()):
+            return whole.relabelled(coverage=coverage)
         return replace(whole, coverage=coverage, **tables)
 
     def only(self, dag_id: str) -> History:
@@ -105,8 +154,9 @@ class History:
             raise InputError(f"{dag_id} has no run {run_id!r} here.{suggestion(str(run_id), runs.run_id)}")
         return found.iloc[0]
 
-    def format(self, moment: pd.Timestamp, *, seconds: bool = False) -> str:
-        return format_moment(moment, self.timezone, seconds=seconds)
+    def format(self, moment: pd.Timestamp, *, seconds: bool = False, year: bool = False) -> str:
+        is_far = moment is not None and abs(moment - self.as_of) > _HALF_A_YEAR
+        return format_moment(moment, self.timezone, seconds=seconds, year=year or is_far)
 
     @property
     def size(self) -> str:

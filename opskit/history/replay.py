@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import pandas as pd
 
+from opskit.history.frames import among, fill, lookup, stack
 from opskit.history.schema import (
+    DEFINITION_TABLES,
     FINAL_STATES,
     INSTANCE_KEY,
     INSTANT_OPERATORS,
     RUN_KEY,
     TASK_KEY,
-    among,
-    fill,
-    lookup,
-    stack,
+    Tables,
 )
 from opskit.history.tries import before_clear, ended_the_task, erased_by_clear
 
-Tables = dict[str, pd.DataFrame]
+
+def definition_at(current: pd.DataFrame, past: pd.DataFrame, then: pd.Timestamp) -> pd.DataFrame:
+    """The rows of a definition table that were in force: for each DAG, the first version replaced after `then`."""
+    later = past[past.replaced_at > then]
+    if later.empty:
+        return current
+    version = later[later.replaced_at == later.groupby("dag_id").replaced_at.transform("min")]
+    # A version with no rows is kept as one row that names only its DAG.
+    rows = version.dropna(subset=version.columns.intersection(["task_id", "kind", "schedule_kind"]), how="all")
+    return stack([current[~current.dag_id.isin(version.dag_id)], rows[list(current)]])
 
 
 def rewind(tables: Tables, then: pd.Timestamp) -> Tables:
+    tables = tables | {name: definition_at(tables[name], tables[f"past_{name}"], then) for name in DEFINITION_TABLES}
     runs, erased = _runs_that_existed(tables, then)
     kept = runs[~erased]
     instances, attempts = (tables[n][among(tables[n], kept, RUN_KEY)] for n in ("task_instances", "attempts"))
@@ -28,10 +37,13 @@ def rewind(tables: Tables, then: pd.Timestamp) -> Tables:
     instances_then = _instances_as_they_stood(instances, attempts, tries, runs, tables["tasks"], then)
     runs, instances_then = _runs_as_they_stood(runs, erased, instances, instances_then, attempts, then)
     dags = tables["dags"]
+    dags = dags[~(dags.first_seen_at > then) | dags.dag_id.isin(runs.dag_id)]
+    dates = {name: _known_by(dags[name], then) for name in ("next_due_at", "last_parsed_at", "first_seen_at")}
+    past = {f"past_{name}": tables[f"past_{name}"] for name in DEFINITION_TABLES}
     return {
-        "dags": dags.assign(
-            next_due_at=_known_by(dags.next_due_at, then), last_parsed_at=_known_by(dags.last_parsed_at, then)
-        ),
+        "dags": dags.assign(**dates),
+        **{name: tables[name][tables[name].dag_id.isin(dags.dag_id)] for name in ("tasks", "edges")},
+        **{name: rows[rows.replaced_at <= then] for name, rows in past.items()},
         "runs": runs,
         "task_instances": _before_expansion(instances_then),
         "attempts": tries[tries.started_at.notna()],
@@ -97,10 +109,10 @@ def _instances_as_they_stood(
         untouched[column] = untouched[column].where(untouched.try_number > 0)
     untouched["state"] = fill(untouched.state, untouched.try_number == 0, "none")
 
-    changed = stack([queued, last, untouched]).drop_duplicates(INSTANCE_KEY)
+    changed = stack([rows[list(tries)] for rows in (queued, last, untouched)]).drop_duplicates(INSTANCE_KEY)
     # A later clear raised max_tries.
     changed["max_tries"] = lookup(changed, tasks, TASK_KEY, "retries").where(changed.try_number <= 1, changed.max_tries)
-    return stack([instances[unchanged], changed])
+    return stack([instances[unchanged], changed.assign(is_deleted=False)])
 
 
 def _runs_as_they_stood(

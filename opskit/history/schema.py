@@ -19,6 +19,7 @@ FLAG = np.dtype("bool")
 NAMES = pd.ArrowDtype(pa.list_(pa.string()))
 
 Columns = Mapping[str, Any]
+Tables: TypeAlias = dict[str, pd.DataFrame]
 Rows: TypeAlias = pd.DataFrame | Iterable[Mapping[str, Any]]
 
 RUN_KEY = ["dag_id", "run_id"]
@@ -29,6 +30,7 @@ ATTEMPT_KEY = [*INSTANCE_KEY, "try_number"]
 OPEN_RUN_STATES = ("queued", "running")
 FAILED_STATES = ("failed", "upstream_failed")
 FINAL_STATES = ("success", "skipped", "removed", *FAILED_STATES)
+ENDED_TRY_STATES = ("success", "failed", "skipped")
 # The scheduler marks these successful without running them.
 INSTANT_OPERATORS = ("EmptyOperator", "DummyOperator")
 
@@ -70,6 +72,7 @@ TABLES: dict[str, Columns] = {
         "last_parsed_at": TIME,
         "max_active_runs": COUNT,
         "max_active_tasks": COUNT,
+        "first_seen_at": TIME,
     },
     "tasks": {
         "dag_id": NAME,
@@ -103,13 +106,20 @@ TABLES: dict[str, Columns] = {
         "duration": LENGTH,
         "logical_date": TIME,
         "dag_version": COUNT,
+        "is_deleted": FLAG,
     },
-    "task_instances": _TRY,
+    "task_instances": {**_TRY, "is_deleted": FLAG},
     "attempts": _TRY,
     "pools": {"pool": NAME, "slots": COUNT, "running": COUNT, "queued": COUNT, "scheduled": COUNT},
-    "import_errors": {"file": TEXT, "seen_at": TIME, "error": TEXT, "traceback": TEXT},
+    "import_errors": {"file": TEXT, "first_seen_at": TIME, "seen_at": TIME, "error": TEXT, "traceback": TEXT},
     "health": {"component": NAME, "status": NAME, "last_heartbeat_at": TIME},
 }
+
+RUN_TABLES = ("runs", "task_instances", "attempts")
+PLATFORM_TABLES = ("pools", "import_errors", "health")
+# Each of these has a past_ twin: a DAG's rows as they were until `replaced_at`.
+DEFINITION_TABLES = ("dags", "tasks", "edges")
+TABLES |= {f"past_{name}": {**TABLES[name], "replaced_at": TIME} for name in DEFINITION_TABLES}
 
 SORT_ORDER = {
     "dags": ["dag_id"],
@@ -122,94 +132,4 @@ SORT_ORDER = {
     "import_errors": ["file"],
     "health": ["component"],
 }
-
-_DEFAULTS = {
-    "map_index": -1,
-    "try_number": 0,
-    "state": "none",
-    "is_active": True,
-    "schedule_kind": "other",
-}
-
-
-def conform(rows: Rows, columns: Columns) -> pd.DataFrame:
-    """Exactly these columns with these types. A column that `rows` lacks is missing throughout."""
-    frame = rows.reset_index(drop=True) if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows))
-    blank = pd.Series(pd.Categorical.from_codes(np.full(len(frame), -1, "int8"), pd.Index([], dtype=TEXT)))
-    typed = {}
-    for name, dtype in columns.items():
-        column = frame.get(name, blank)
-        default = _DEFAULTS.get(name, False if dtype is FLAG else None)
-        if default is not None and column.hasnans:
-            column = fill(column, column.isna(), default)
-        typed[name] = _cast(column, dtype)
-    return pd.DataFrame(typed, copy=False)
-
-
-def _cast(column: pd.Series, dtype: Any) -> pd.Series:
-    if dtype is NAME:
-        if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype == TEXT:
-            return column
-        return column.astype(TEXT).astype(NAME)
-    if column.dtype == dtype:
-        return column
-    if column.isna().all():
-        return pd.Series(index=column.index, dtype=dtype)
-    if dtype is TIME:
-        column = pd.to_datetime(column, utc=True, format="ISO8601")
-    if dtype is NAMES:
-        return pd.Series(pa.array(column, NAMES.pyarrow_dtype, from_pandas=True), dtype=NAMES)
-    return column.astype(dtype)
-
-
-def fill(column: pd.Series, where: pd.Series, value: Any) -> pd.Series:
-    """`column` with `value` in the rows `where`, even if that is a new category."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        if not isinstance(value, str):
-            column = column.astype(object)
-        elif value not in column.cat.categories:
-            column = column.cat.add_categories([value])
-    return column.mask(where, value)
-
-
-def share_categories(frames: Iterable[pd.DataFrame]) -> None:
-    """Gives like columns the same sorted categories, in place, so that they join and compare."""
-    alike: dict[str, list[tuple[pd.DataFrame, str]]] = {}
-    for frame in frames:
-        for name in frame.select_dtypes("category"):
-            alike.setdefault(name.removeprefix("upstream_"), []).append((frame, name))
-    for places in alike.values():
-        used = [_used_categories(frame[name]) for frame, name in places]
-        categories = used[0].append(used[1:]).unique().sort_values()
-        for frame, name in places:
-            frame[name] = frame[name].cat.set_categories(categories)
-
-
-def _used_categories(column: pd.Series) -> pd.Index:
-    used = np.zeros(len(column.cat.categories) + 1, bool)
-    used[column.array.codes] = True  # a missing value has code -1, the spare last place
-    return column.cat.categories[used[:-1]]
-
-
-def stack(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Concatenates frames of one table, keeping their categoricals."""
-    copies = [frame.copy(deep=False) for frame in frames]
-    share_categories(copies)
-    return pd.concat(copies, ignore_index=True)
-
-
-def lookup(rows: pd.DataFrame, table: pd.DataFrame, key: list[str], column: str) -> pd.Series:
-    """For each of `rows`, `column` from the row of `table` with the same key."""
-    found = rows[key].merge(table[[*key, column]], on=key, how="left")[column]
-    return found.set_axis(rows.index)
-
-
-def records(frame: pd.DataFrame) -> list[Any]:
-    """The rows as named tuples in which every missing value is None."""
-    return list(frame.astype(object).where(frame.notna(), None).itertuples(index=False))
-
-
-def among(rows: pd.DataFrame, table: pd.DataFrame, key: list[str]) -> pd.Series:
-    """Whether each of `rows` has its key in `table`."""
-    keys = table[key].drop_duplicates().assign(_found=1)
-    return lookup(rows, keys, key, "_found").notna()
+SORT_ORDER |= {f"past_{name}": ["replaced_at", *SORT_ORDER[name]] for name in DEFINITION_TABLES}

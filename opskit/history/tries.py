@@ -4,15 +4,8 @@ from __future__ import annotations
 
 import pandas as pd
 
-from opskit.history.schema import (
-    ATTEMPT_KEY,
-    INSTANCE_KEY,
-    INSTANT_OPERATORS,
-    RUN_KEY,
-    TASK_KEY,
-    among,
-    lookup,
-)
+from opskit.history.frames import among, lookup
+from opskit.history.schema import ATTEMPT_KEY, INSTANCE_KEY, INSTANT_OPERATORS, RUN_KEY, TASK_KEY
 
 
 def missing_tries(instances: pd.DataFrame, attempts: pd.DataFrame) -> pd.Series:

@@ -32,10 +32,12 @@ class Window:
 
     def choose_dags(self, dag_ids: Iterable[str]) -> list[str]:
         known = list(dag_ids)
+        chosen = set() if self.dags else set(known)
         for pattern in self.dags:
-            if not any(fnmatchcase(dag_id, pattern) for dag_id in known):
+            if not (matches := [dag_id for dag_id in known if fnmatchcase(dag_id, pattern)]):
                 raise InputError(f"No DAG matches {pattern!r}.{suggestion(pattern, known)}")
-        return [dag_id for dag_id in known if self.wants(dag_id)]
+            chosen.update(matches)
+        return [dag_id for dag_id in known if dag_id in chosen]
 
     def choose_runs(self, runs: pd.DataFrame) -> pd.DataFrame:
         if self.until is not None:

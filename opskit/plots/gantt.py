@@ -11,7 +11,7 @@ from opskit.analysis.graph import fold_copies, in_order, upstream_tasks
 from opskit.analysis.sla import Slas, judge
 from opskit.analysis.timeline import of_run, timeline
 from opskit.history import History
-from opskit.history.schema import records
+from opskit.history.frames import records
 from opskit.history.tries import missing_tries
 from opskit.plots import style
 from opskit.plots.clock import Clock

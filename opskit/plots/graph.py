@@ -11,7 +11,7 @@ from plotly.colors import hex_to_rgb
 from opskit.analysis.graph import fold_copies, upstream_tasks
 from opskit.analysis.timeline import of_run
 from opskit.history import History
-from opskit.history.schema import records
+from opskit.history.frames import records
 from opskit.plots import style
 from opskit.plots.layout import Layout, Point, lay_out, text_width
 from opskit.times import format_length

@@ -9,7 +9,8 @@ import plotly.graph_objects as go
 from opskit.analysis.graph import fold_copies, in_order, upstream_tasks
 from opskit.errors import InputError
 from opskit.history import History
-from opskit.history.schema import FAILED_STATES, records
+from opskit.history.frames import records
+from opskit.history.schema import FAILED_STATES
 from opskit.plots import style
 from opskit.times import format_length
 

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from opskit.analysis.checks.late import subject_of
 from opskit.analysis.sla import Slas, judge
 from opskit.history import History
-from opskit.history.schema import records
+from opskit.history.frames import records
 from opskit.plots import style
 from opskit.plots.clock import Clock
 

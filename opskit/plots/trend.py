@@ -6,7 +6,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from opskit.history import History
-from opskit.history.schema import FAILED_STATES, RUN_KEY, among
+from opskit.history.frames import among
+from opskit.history.schema import FAILED_STATES, RUN_KEY
 from opskit.plots import style
 
 

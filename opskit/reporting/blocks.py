@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 
 from opskit.errors import InputError
 from opskit.history import History
-from opskit.history.schema import records
+from opskit.history.frames import records
 from opskit.redaction import mask
 from opskit.times import format_length
 

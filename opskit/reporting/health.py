@@ -10,7 +10,7 @@ import pandas as pd
 from opskit.analysis.checks.late import subject_of
 from opskit.analysis.links import link
 from opskit.history import History
-from opskit.history.schema import records
+from opskit.history.frames import records
 from opskit.plots.style import look
 from opskit.reporting.blocks import Block, Item, Items, Text
 from opskit.times import format_length
@@ -86,7 +86,7 @@ def _sla_item(h: History, rows: list[Any], owners: dict[str, str | None]) -> Ite
 
 def import_error_blocks(h: History) -> list[Block]:
     if h.import_errors.empty:
-        was_read = not h.health.empty and not h.coverage.is_blind("import_errors", "")
+        was_read = not h.is_replay and not h.coverage.is_blind("import_errors", "")
         return [Text("None." if was_read else "Not checked: see below.")]
     return [
         Items([Item("cannot be imported", "bad", e.error, e.file, link(h.source)) for e in records(h.import_errors)])
@@ -94,6 +94,6 @@ def import_error_blocks(h: History) -> list[Block]:
 
 
 def coverage_blocks(h: History) -> list[Block]:
-    lines = [f"Read {h.size} from {h.source}: {h.coverage.span(h.timezone)}.", *h.coverage.notes]
+    lines = [f"Read {h.size} from {h.source}: {h.coverage.span(h.timezone)}.", *h.coverage.remarks(h.timezone)]
     lines += map(str, h.coverage.blind_spots[:5])
     return [Text(line, is_small=True) for line in lines]

@@ -64,7 +64,7 @@ class Report:
         self.findings = findings_from(h, judged, self.since)
         self.verdict = verdict(h, self.findings, self._sla_results)
         self.sections: list[Section] = []
-        period = f"{title}: {h.format(self.since)} to {h.format(h.as_of)} · {h.source}"
+        period = f"{title}: {h.format(self.since)} to {h.format(h.as_of, year=True)} · {h.source}"
         self.add("", Banner(self.verdict.text, _LEVEL_TONES[self.verdict.level]), Text(period, is_small=True))
 
     @classmethod
@@ -87,7 +87,7 @@ class Report:
     def subject(self) -> str:
         h = self.history
         day = (h.as_of - pd.Timedelta(microseconds=1)).tz_convert(h.timezone)
-        return f"{'[demo] ' if h.source.is_demo else ''}{self.verdict.text} · {self.title} {day.day} {day:%b}"
+        return f"{'[demo] ' if h.source.is_demo else ''}{self.verdict.text} · {self.title} {day.day} {day:%b %Y}"
 
     def add(self, title: str, *contents: object, in_email: bool = True) -> None:
         """Adds a section of text, DataFrames and plotly figures, or replaces the one with this title."""

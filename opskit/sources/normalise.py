@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from opskit.cron import is_cron, ticks_around
+from opskit.history.frames import among, conform, fill, lookup, stack
 from opskit.history.schema import (
     ATTEMPT_KEY,
     FINAL_STATES,
@@ -18,11 +20,7 @@ from opskit.history.schema import (
     TABLES,
     TIME,
     Rows,
-    among,
-    conform,
-    fill,
-    lookup,
-    stack,
+    Tables,
 )
 from opskit.redaction import mask
 
@@ -48,6 +46,32 @@ def schedule_columns(schedule: str | dt.timedelta | None) -> dict[str, Any]:
     return {"schedule_kind": kind, "schedule": text}
 
 
+def edge(kind: str, from_dag: str, from_task: str | None, to_dag: str, to_task: str | None) -> dict[str, Any]:
+    return {
+        "dag_id": to_dag,
+        "task_id": to_task,
+        "upstream_dag_id": from_dag,
+        "upstream_task_id": from_task,
+        "kind": kind,
+    }
+
+
+def link_between_dags(dag_id: str, task_id: str, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The edge that an operator's arguments imply, if it triggers another DAG or waits for one."""
+
+    def name(argument: str) -> str | None:
+        value = arguments.get(argument)
+        return value if isinstance(value, str) and re.fullmatch(r"[\w.-]+", value) else None
+
+    if triggered := name("trigger_dag_id"):
+        return edge("trigger", dag_id, task_id, triggered, None)
+    # ExternalTaskMarker has the same argument, but points downstream and waits for nothing.
+    is_marker = "execution_date" in arguments or "logical_date" in arguments
+    if (awaited := name("external_dag_id")) and not is_marker:
+        return edge("sensor", awaited, name("external_task_id"), dag_id, task_id)
+    return None
+
+
 def import_error_columns(traceback: str) -> dict[str, str]:
     masked = mask(traceback).strip()
     lines = [line for line in masked.splitlines() if line[:1].strip()]
@@ -56,8 +80,15 @@ def import_error_columns(traceback: str) -> dict[str, str]:
 
 
 def run_tables(
-    runs: Rows, instances: Rows, earlier_tries: Rows, dags: Rows, *, counts_tries_at_start: bool
-) -> dict[str, pd.DataFrame]:
+    runs: Rows,
+    instances: Rows,
+    earlier_tries: Rows,
+    dags: Rows,
+    *,
+    counts_tries_at_start: bool,
+    pokes: Rows = (),
+    unnumbered_failures: Rows = (),
+) -> Tables:
     """`runs`, `task_instances` and `attempts`, from Airflow's rows under opskit's column names.
 
     Before 2.10 Airflow `counts_tries_at_start`, and takes the count back while a task waits.
@@ -65,13 +96,47 @@ def run_tables(
     raw = conform(instances, TABLES["task_instances"])
     if counts_tries_at_start:
         raw["try_number"] += raw.state.isin([*_WAITING, "deferred", "up_for_reschedule"]).astype("int32")
-    current = _without_stale_dates(raw)
-    attempts = _attempts(current, conform(earlier_tries, TABLES["attempts"]))
+    poked, earlier, failures = (conform(r, TABLES["attempts"]) for r in (pokes, earlier_tries, unnumbered_failures))
+    current = _without_stale_dates(_from_first_poke(raw, poked))
+    attempts = _with_failures(_attempts(current, _from_first_poke(earlier, poked)), failures, current)
     return {
         "runs": _with_due_times(conform(runs, RAW_RUNS), attempts, conform(dags, TABLES["dags"])),
         "task_instances": current,
         "attempts": attempts,
     }
+
+
+def _from_first_poke(rows: pd.DataFrame, pokes: pd.DataFrame) -> pd.DataFrame:
+    """The row of a sensor that reschedules covers only its last poke."""
+    if pokes.empty:
+        return rows
+    first_poke = lookup(rows, pokes.sort_values("started_at", ascending=False), ATTEMPT_KEY, "started_at")
+    first_poke = first_poke.where((first_poke <= rows.started_at) & (rows.state != "none"))
+    about_to_poke = first_poke.notna() & rows.state.isin(_WAITING)
+    return rows.assign(started_at=first_poke.fillna(rows.started_at), ended_at=rows.ended_at.mask(about_to_poke))
+
+
+def _with_failures(attempts: pd.DataFrame, failures: pd.DataFrame, current: pd.DataFrame) -> pd.DataFrame:
+    """Adds the failed tries that only `task_fail` has, numbered back from the try that followed them."""
+    failures = failures[failures.started_at.notna() & among(failures, current, INSTANCE_KEY)]
+    for same in ("started_at", "ended_at"):
+        failures = failures[~among(failures, attempts, [*INSTANCE_KEY, same])].drop_duplicates([*INSTANCE_KEY, same])
+    if failures.empty:
+        return attempts
+    inherited = {
+        name: lookup(failures, current, INSTANCE_KEY, name) for name in ("pool", "pool_slots", "queue", "operator")
+    }
+    failures = conform(failures.assign(state="failed", try_number=0, **inherited), TABLES["attempts"])
+    tries = stack([failures, attempts[among(attempts, failures, INSTANCE_KEY)]]).sort_values(
+        "started_at", ascending=False
+    )
+    instance = [tries[name] for name in INSTANCE_KEY]
+    is_waiting = lookup(tries, current, INSTANCE_KEY, "state").isin(_WAITING)
+    newest = lookup(tries, current, INSTANCE_KEY, "try_number") - is_waiting
+    place = tries.groupby(instance).cumcount()
+    number = (tries.try_number.where(tries.try_number > 0) + place).groupby(instance).ffill().fillna(newest) - place
+    numbered = tries.assign(try_number=number.astype("int32"))[(tries.try_number == 0) & (number > 0)]
+    return stack([attempts, numbered[~among(numbered, attempts, ATTEMPT_KEY)]])
 
 
 def _without_stale_dates(rows: pd.DataFrame) -> pd.DataFrame:
@@ -87,19 +152,19 @@ def _without_stale_dates(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(
         queued_at=rows.queued_at.where(was_queued),
         started_at=rows.started_at.where(ran),
-        ended_at=rows.ended_at.where(rows.state.isin([*FINAL_STATES, "up_for_retry"])),
+        ended_at=rows.ended_at.where(rows.state.isin([*FINAL_STATES, "up_for_retry", "up_for_reschedule"])),
         hostname=hostname.where(ran),
     )
 
 
 def _attempts(current: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
-    tries = current[current.started_at.notna()]
+    tries = current.loc[current.started_at.notna(), list(TABLES["attempts"])]
     if not earlier.empty:
         earlier = _without_stale_dates(earlier[earlier.state.isin(_ENDED_TRY)])
         earlier = earlier[earlier.started_at.notna() & among(earlier, current, INSTANCE_KEY)]
         # A try read after its task instance belongs to a later moment.
         earlier = earlier[earlier.try_number <= lookup(earlier, current, INSTANCE_KEY, "try_number")]
-        still_open = tries[tries.ended_at.isna()]
+        still_open = tries[~tries.state.isin(_ENDED_TRY)]
         earlier = earlier[~among(earlier, still_open, ATTEMPT_KEY)].drop_duplicates(ATTEMPT_KEY)
         # Where both have a try, the record wins: the row may have been marked since.
         tries = stack([earlier, tries[~among(tries, earlier, ATTEMPT_KEY)]])

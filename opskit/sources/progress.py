@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 from tqdm import tqdm
 
@@ -14,7 +13,7 @@ AT_A_TIME = 4
 
 
 class Jobs:
-    """Runs batches of jobs in threads. Leaving the block drops those not begun, so Ctrl-C is prompt."""
+    """Runs batches of jobs in threads. Closing drops those not begun, so Ctrl-C is prompt."""
 
     def __init__(self, *, progress: bool) -> None:
         self._pool = ThreadPoolExecutor(AT_A_TIME, thread_name_prefix="opskit")
@@ -38,9 +37,6 @@ class Jobs:
             self._bar.update()
         return [future.result() for future in futures]
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._bar.close()

@@ -11,29 +11,30 @@ import pandas as pd
 from opskit.analysis.checks.finding import Finding
 from opskit.analysis.failures import failures
 from opskit.history import History
-from opskit.history.schema import records
+from opskit.history.frames import records
 from opskit.words import count
 
 
 def check(h: History, since: pd.Timestamp) -> Iterator[Finding]:
-    """At most two findings for a task: the failures not yet made good, and those that were."""
+    """A task's failures that are not yet made good are one finding, however many they are."""
     found = failures(h)
     paused = set(h.dags.dag_id[h.dags.is_paused | ~h.dags.is_active])
-    groups: dict[tuple[str, str | None, bool], list[Any]] = defaultdict(list)
+    groups: dict[tuple[str, str | None, bool, bool], list[Any]] = defaultdict(list)
     for row in records(found[~(found.recovered_at < since)]):
-        groups[row.dag_id, row.task_id, row.recovered_at is None].append(row)
-    for (dag_id, task_id, is_open), rows in groups.items():
+        is_open = row.recovered_at is None
+        groups[row.dag_id, row.task_id, is_open, not is_open and _is_hidden(row)].append(row)
+    for (dag_id, task_id, is_open, _), rows in groups.items():
         last = rows[-1]
         # Someone switched this DAG off after it failed; it is old news once the period has passed.
         if is_open and dag_id in paused and max(row.failed_at for row in rows) < since:
             continue
         until = None if is_open else max(row.recovered_at for row in rows)
-        is_hidden = last.run_state == "success" and not last.is_cleared
+        is_hidden = _is_hidden(last)
         summary = f"{dag_id}: {_what_failed(last, len(rows))}"
         if is_hidden:
             summary += ", yet the run shows success"
         if last.is_cleared:
-            summary += ", and was cleared"
+            summary += ", and was cleared or marked"
         if is_open and dag_id in paused:
             summary += ". The DAG is switched off"
         yield Finding(
@@ -46,6 +47,10 @@ def check(h: History, since: pd.Timestamp) -> Iterator[Finding]:
             since=min(row.failed_at for row in rows),
             until=until,
         )
+
+
+def _is_hidden(failure: Any) -> bool:
+    return failure.run_state == "success" and not failure.is_cleared
 
 
 def _what_failed(last: Any, runs: int) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from opskit.analysis.checks.finding import Finding
 from opskit.history import History
-from opskit.history.schema import records
+from opskit.history.frames import records
 from opskit.times import format_length
 
 _SLA = ["dag_id", "task_id", "promise"]

@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+import pandas as pd
+
 from opskit.analysis.checks.finding import Finding
 from opskit.history import History
-from opskit.history.schema import records
-from opskit.words import shorten, some
+from opskit.history.frames import among, records
+from opskit.history.schema import RUN_KEY
+from opskit.words import count, shorten, some
 
 _CONSEQUENCES = {
     "scheduler": "No task starts without it.",
@@ -24,7 +27,7 @@ def dags_in_file(h: History, file: str) -> list[str]:
     return list(h.dags.dag_id[(h.dags.file == file) | h.dags.file.astype(str).str.endswith(f"/{file}")])
 
 
-def check(h: History) -> Iterator[Finding]:
+def check(h: History, since: pd.Timestamp) -> Iterator[Finding]:
     for error in records(h.import_errors):
         dags = dags_in_file(h, error.file)
         affected = f" This affects {some(dags)}." if dags else ""
@@ -55,3 +58,13 @@ def check(h: History) -> Iterator[Finding]:
     if h.dags.empty:
         summary = "No DAG is visible. Either this Airflow has none, or the account may not see them."
         yield Finding("blind_spot", "warning", summary, subject="no DAGs")
+    elif h.runs.empty:
+        summary = f"There is no run in {h.coverage.span(h.timezone)}, so nothing shows that Airflow works."
+        yield Finding("blind_spot", "warning", summary, subject="no runs")
+    recent = h.runs[~(h.runs.ended_at < since) & ~h.runs.is_deleted]
+    unread = [spot.dag_id for spot in h.coverage.blind_spots if spot.table == "task_instances"]
+    bare = recent[~among(recent, h.task_instances, RUN_KEY) & ~recent.dag_id.isin(unread)]
+    # A run that has only just been created may not have had its tasks yet.
+    if len(bare := bare[bare.state.isin(["success", "unknown"])]) and None not in unread:
+        summary = f"The source has no task records for {count(len(bare), 'run')} of {some(bare.dag_id)}."
+        yield Finding("blind_spot", "warning", summary, since=bare.due_at.min(), subject="no task records")

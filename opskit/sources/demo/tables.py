@@ -15,7 +15,7 @@ from opskit.history.coverage import DEMO
 from opskit.sources.demo.company import DAGS, POOLS, Dag
 from opskit.sources.demo.simulation import Instance, Run, Simulation
 from opskit.sources.demo.trouble import BROKEN_FILE, BROKEN_TRACEBACK, Trouble
-from opskit.sources.normalise import import_error_columns, schedule_columns
+from opskit.sources.normalise import edge, import_error_columns, schedule_columns
 
 DAYS = 60
 Row = dict[str, Any]
@@ -145,14 +145,10 @@ def _task_rows(dag: Dag) -> Iterator[Row]:
 
 
 def _edge_rows(dag: Dag) -> Iterator[Row]:
-    def edge(task_id: str | None, upstream_dag_id: str, upstream_task_id: str | None, kind: str) -> Row:
-        upstream = {"upstream_dag_id": upstream_dag_id, "upstream_task_id": upstream_task_id}
-        return {"dag_id": dag.dag_id, "task_id": task_id, **upstream, "kind": kind}
-
     for task in dag.tasks:
-        yield from (edge(task.task_id, dag.dag_id, before, "task") for before in task.after)
+        yield from (edge("task", dag.dag_id, before, dag.dag_id, task.task_id) for before in task.after)
         if task.waits_for:
-            yield edge(task.task_id, task.waits_for, None, "sensor")
+            yield edge("sensor", task.waits_for, None, dag.dag_id, task.task_id)
     for producer in DAGS:
         if producer.dag_id == dag.fed_by:
-            yield edge(None, producer.dag_id, producer.tasks[-1].task_id, "asset")
+            yield edge("asset", producer.dag_id, producer.tasks[-1].task_id, dag.dag_id, None)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import re
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +16,7 @@ import httpx
 from opskit.errors import ForbiddenError, NotFoundError, SignInError, SourceError
 from opskit.sources.rest.dialects import V1, Dialect
 from opskit.sources.rest.transport import Transport
+from opskit.times import now
 from opskit.words import shorten
 
 Json = dict[str, Any]
@@ -26,9 +30,12 @@ class Credentials:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
+    auth: httpx.Auth | None = field(default=None, repr=False)
 
     def options(self, token: str | None) -> dict[str, Any]:
-        """The httpx options that send `token`, or else the password."""
+        """The httpx options that send `auth`, or else `token`, or else the password."""
+        if self.auth:
+            return {"auth": self.auth}
         if token:
             return {"headers": {"Authorization": f"Bearer {token}"}}
         return {"auth": (self.username, self.password or "")} if self.username else {}
@@ -57,32 +64,48 @@ class Api:
         self._signing_in = threading.Lock()
         self._refusal: SignInError | None = None
         self._has_been_let_in = False
+        self.clock_lag = dt.timedelta(0)  # how far the server's clock is behind this one
 
     def close(self) -> None:
         self._transport.close()
 
     def get(self, path: str, **params: Any) -> Json:
-        return self._call("GET", path, params=params)
+        return dict(self._call("GET", path, params=params))
 
     def post(self, path: str, **body: Any) -> Json:
-        return self._call("POST", path, json=body)
+        return dict(self._call("POST", path, json=body))
 
-    def _call(self, method: str, path: str, **options: Any) -> Json:
-        url = self.url + self.dialect.root + path
+    def tail(self, path: str, media_type: str, **params: Any) -> str:
+        """The end of a long text."""
+        return str(self._call("GET", path, media_type, params=params, tail_only=True))
+
+    def _call(self, method: str, path: str, media_type: str = "application/json", **options: Any) -> Any:
+        def send(token: str | None) -> tuple[httpx.Response, Any]:
+            signed = self._credentials.options(token)
+            signed["headers"] = {"Accept": media_type, **signed.get("headers", {})}
+            return self._transport.send(method, self.url + self.dialect.root + path, **options, **signed)
+
         if self._token is None and self._can_get_token():
             self._renew(None)
-        token = self._token
-        response, body = self._transport.send(method, url, **options, **self._credentials.options(token))
+        response, body = send(token := self._token)
         if _rejects_credentials(response, body) and self._can_get_token():
             self._renew(token)
-            response, body = self._transport.send(method, url, **options, **self._credentials.options(self._token))
-        if response.is_success and isinstance(body, dict):
-            self._has_been_let_in |= path.startswith("/dags")
-            return body
-        raise self._error(path, response, body)
+            response, body = send(self._token)
+        is_as_asked = (
+            isinstance(body, dict)
+            if "tail_only" not in options
+            else media_type in response.headers.get("Content-Type", "")
+        )
+        if not (response.is_success and is_as_asked):
+            raise self._error(path, response, body)
+        with suppress(KeyError, ValueError, TypeError):
+            self.clock_lag = max(now() - parsedate_to_datetime(response.headers["Date"]), dt.timedelta(0))
+        self._has_been_let_in |= path.startswith("/dags")
+        return body
 
     def _can_get_token(self) -> bool:
-        return self.dialect is not V1 and bool(self._credentials.username or not self._credentials.token)
+        given = self._credentials
+        return self.dialect is not V1 and not given.auth and bool(given.username or not given.token)
 
     def _renew(self, expired: str | None) -> None:
         with self._signing_in:
@@ -124,6 +147,8 @@ class Api:
 
     def _why_refused(self, response: httpx.Response) -> str:
         username = self._credentials.username
+        if self._credentials.auth:
+            return "refused the sign-in. Check that this identity has an Airflow role, such as Viewer."
         if self._token:
             return "refused the token: it is wrong, expired or without a role. Set a new OPSKIT_TOKEN."
         if not username:

@@ -9,6 +9,7 @@ import httpx
 
 from opskit.config import Settings
 from opskit.errors import InputError, SignInError, SourceError
+from opskit.sources.rest import managed
 from opskit.sources.rest.api import Api, Credentials, sign_in_page_error
 from opskit.sources.rest.dialects import V1, V2
 from opskit.sources.rest.transport import Transport
@@ -17,7 +18,9 @@ _SIGN_IN_WORDS = re.compile(r"log[ -]?in|sign[ -]?(in|on)|password|oauth|saml|ss
 _DEEPEST_PREFIX = 6
 
 
-def connect(url: str, settings: Settings) -> Api:
+def connect(url: str, settings: Settings, auth: httpx.Auth | None = None) -> Api:
+    if url.lower().startswith("mwaa://"):
+        url, auth = managed.mwaa(url, settings)
     try:
         parts = urlsplit(url)
         origin = str(httpx.URL(scheme=parts.scheme, host=parts.hostname or "", port=parts.port)).rstrip("/")
@@ -27,10 +30,14 @@ def connect(url: str, settings: Settings) -> Api:
         raise InputError(
             "The source is not a URL like https://airflow.example.com:8080. A password belongs in OPSKIT_PASSWORD."
         )
+    is_composer = parts.scheme == "https" and parts.hostname.endswith(managed.COMPOSER_HOST) and not settings.token
+    if not auth and (settings.auth == "google" or is_composer):
+        auth = managed.google_auth()
     credentials = Credentials(
         unquote(parts.username or "") or settings.username,
         unquote(parts.password or "") or settings.password,
         None if parts.password else settings.token,
+        auth,
     )
     if credentials.password and not (credentials.username or credentials.token):
         raise InputError("OPSKIT_PASSWORD is set, but OPSKIT_USERNAME is not. Set both.")
@@ -63,7 +70,7 @@ def _find_api(transport: Transport, origin: str, path: str, credentials: Credent
                     f"A gateway or proxy in front of {base} answered {response.status_code} "
                     f"{response.reason_phrase}. Set OPSKIT_TOKEN, or the user name and password, to what it accepts."
                 )
-            if response.is_redirect or (response.is_success and _SIGN_IN_WORDS.search(response.text)):
+            if response.is_redirect or (response.is_success and _SIGN_IN_WORDS.search(str(body))):
                 sign_in_page = response
     if sign_in_page:
         raise sign_in_page_error(origin, sign_in_page)

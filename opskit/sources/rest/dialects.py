@@ -10,6 +10,7 @@ from dataclasses import dataclass
 class Dialect:
     root: str
     health_path: str
+    assets: str
     with_inactive_dags: Mapping[str, bool]
     # A date that every run has and that never changes, so a range of it is a fixed set of runs.
     run_date: str
@@ -22,6 +23,7 @@ class Dialect:
 V1 = Dialect(
     root="/api/v1",
     health_path="/health",
+    assets="datasets",
     with_inactive_dags={"only_active": False},
     run_date="execution_date",
     lists_runs_by_post=True,
@@ -30,6 +32,7 @@ V1 = Dialect(
 V2 = Dialect(
     root="/api/v2",
     health_path="/monitor/health",
+    assets="assets",
     with_inactive_dags={"exclude_stale": False},
     run_date="run_after",
     lists_runs_by_post=False,

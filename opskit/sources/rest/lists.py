@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
+from opskit.errors import NotFoundError
+from opskit.history.window import LATEST_RUNS
 from opskit.sources.rest import rows
 from opskit.sources.rest.api import Api, Json, path_of
 from opskit.sources.rest.paging import IncompleteError, collect, page_of
@@ -15,6 +19,7 @@ SLICE_ROWS = 2000
 # Room for mapped tasks, which make a slice larger than its graph suggests.
 LARGEST_REPLY_ROWS = 5000
 _RUNS_IN_SLICE = 250
+_RUNS_POLLED_SINGLY = 20
 _INSTANCE_KEY = ("dag_id", "dag_run_id", "execution_date", "task_id", "map_index")
 
 
@@ -32,9 +37,42 @@ def list_runs(api: Api, dag_id: str, **filters: Any) -> list[Json]:
     return collect(lambda offset: api.post("/dags/~/dagRuns/list", page_offset=offset, **body), *key)
 
 
-def slices(runs: Sequence[Json], tasks_in_run: int) -> Iterator[Sequence[Json]]:
+def get_run(api: Api, dag_id: str, run_id: str) -> list[Json]:
+    try:
+        return [api.get(path_of("dags", dag_id, "dagRuns", run_id))]
+    except NotFoundError:
+        return []
+
+
+def last_runs(api: Api, dag_id: str, before: str) -> list[Json]:
+    date = api.dialect.run_date
+    query = {"order_by": f"-{date}", f"{date}_lte": before, "limit": PAGE_ROWS // 4}
+    runs, _ = page_of(api.get(path_of("dags", dag_id, "dagRuns"), **query), "dag_runs")
+    return [run for run in runs if run.get("run_type") != "backfill"][:LATEST_RUNS]
+
+
+def _get_instances(api: Api, dag_id: str, run_id: str, **filters: Any) -> list[Json]:
+    path = path_of("dags", dag_id, "dagRuns", run_id, "taskInstances")
+
+    def fetch(offset: int) -> Json:
+        return api.get(path, limit=LARGEST_REPLY_ROWS, offset=offset, **filters)
+
+    return collect(fetch, "task_instances", *_INSTANCE_KEY)
+
+
+def list_changed_instances(api: Api, dag_id: str, **filters: Any) -> list[Json]:
+    return _get_instances(api, dag_id, "~", **filters)
+
+
+def instance_jobs(
+    api: Api, runs: Iterable[Json], tasks_in_run: int, *, is_poll: bool
+) -> list[Callable[[], list[Json]]]:
+    """Jobs that together list the task instances of these runs of one DAG."""
+    in_order = sorted(runs, key=lambda run: dt.datetime.fromisoformat(run[api.dialect.run_date]))
+    if is_poll and api.dialect.audits_posts and len(in_order) <= _RUNS_POLLED_SINGLY:
+        return [partial(_rows_of, partial(_get_instances, api, r["dag_id"], r["dag_run_id"]), [r]) for r in in_order]
     size = min(max(SLICE_ROWS // max(tasks_in_run, 1), 1), _RUNS_IN_SLICE)
-    return (runs[start : start + size] for start in range(0, len(runs), size))
+    return [partial(list_instances, api, in_order[start : start + size]) for start in range(0, len(in_order), size)]
 
 
 def list_instances(api: Api, runs: Sequence[Json]) -> list[Json]:
@@ -55,8 +93,12 @@ def list_instances(api: Api, runs: Sequence[Json]) -> list[Json]:
         size = math.ceil(len(runs) / math.ceil(1.25 * total / len(page)))
         parts = [runs[start : start + size] for start in range(0, len(runs), size)]
         return [row for part in parts for row in list_instances(api, part)]
+    return _rows_of(partial(collect, fetch, "task_instances", *_INSTANCE_KEY, first=reply), runs)
+
+
+def _rows_of(read: Callable[[], list[Json]], runs: Sequence[Json]) -> list[Json]:
     try:
-        return _instance_rows(collect(fetch, "task_instances", *_INSTANCE_KEY, first=reply), runs)
+        return _instance_rows(read(), runs)
     except IncompleteError as error:
         error.rows = _instance_rows(error.rows, runs)
         raise

@@ -1,72 +1,53 @@
-"""Reads a whole History over the REST API."""
+"""Reads history over the REST API."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 
 import pandas as pd
 
 from opskit.errors import NotFoundError, SourceError
-from opskit.history import BlindSpot, Coverage, History, Source, Window
+from opskit.history import BlindSpot, Source, Window
 from opskit.history.coverage import NO_POKES
-from opskit.history.schema import OPEN_RUN_STATES
+from opskit.history.schema import OPEN_RUN_STATES, RUN_KEY, Tables
 from opskit.history.window import LATEST_RUNS
 from opskit.sources.normalise import run_tables
 from opskit.sources.progress import Jobs
+from opskit.sources.reader import Poll, Reader, typed
 from opskit.sources.rest import lists, rows
 from opskit.sources.rest.api import Api, Json, path_of
 from opskit.sources.rest.paging import IncompleteError, page_of
-from opskit.times import now
 
 Job = Callable[[], list[Json]]
+RunsByDag = dict[str, dict[str, Json]]
 
 _NOTES = (
     "The REST API gives no task sla=, task groups or DAG time zones; zones are inferred from run times.",
+    "Over REST, a trigger or an external sensor shows its link between DAGs only once it has run.",
     NO_POKES,
 )
 _NO_EARLIER_TRIES = "Before Airflow 2.10 the REST API gives only the last try of each task."
 # Up to this many DAGs, asking for each one's runs is quicker than sifting everyone's.
 _FEW_DAGS = 10
+_USUAL_TASKS = 20
 
 
-class RestReader:
-    def __init__(self, api: Api, jobs: Jobs) -> None:
-        self._api, self._jobs = api, jobs
-        self._blind_spots: list[BlindSpot] = []
+class RestReader(Reader):
+    def __init__(self, api: Api, *, progress: bool) -> None:
+        super().__init__()
+        self._api, self._jobs = api, Jobs(progress=progress)
+        self._keeps_tries = api.release >= (2, 10)
+        self._listed: dict[str, Json] = {}
+        self._graph_sizes: dict[str, int] = {}
+        self.source = Source(api.url, api.version, api.url)
+        self.notes += _NOTES if self._keeps_tries else (*_NOTES, _NO_EARLIER_TRIES)
 
-    def read(self, window: Window) -> History:
-        """At least the runs of `window`, as they stand now."""
-        api, as_of = self._api, now()
-        dags = self._read_dags(window)
-        runs = self._read_runs(window, dags)
-        graphs = self._read_graphs([d for d in dags if rows.is_active(dags[d]) or d in runs], dags)
-        instances = self._read_instances(runs, graphs)
-        keeps_tries = api.release >= (2, 10)
-        dag_rows = [rows.dag_row(dag, graphs.get(dag_id, [])) for dag_id, dag in dags.items()]
-        tasks = [(dag_id, task) for dag_id, graph in graphs.items() for task in graph]
-        tables = {
-            "dags": dag_rows,
-            "tasks": [rows.task_row(*task) for task in tasks],
-            "edges": [edge for task in tasks for edge in rows.edge_rows(*task)],
-            **self._read_platform(),
-            **run_tables(
-                [rows.run_row(run) for of_dag in runs.values() for run in of_dag],
-                instances,
-                self._read_earlier_tries(instances) if keeps_tries else [],
-                dag_rows,
-                counts_tries_at_start=not keeps_tries,
-            ),
-        }
-        coverage = Coverage(
-            since=window.since,
-            until=as_of,
-            dags=window.dags,
-            notes=_NOTES if keeps_tries else (*_NOTES, _NO_EARLIER_TRIES),
-            blind_spots=tuple(sorted(set(self._blind_spots), key=str)),
-        )
-        return History(Source(api.url, api.version, api.url), as_of, coverage, "UTC", **tables)
+    def close(self) -> None:
+        self._jobs.close()
+        self._api.close()
 
     def _or_blind_spot(self, table: str, dag_id: str | None, job: Job, *, vital: bool = False) -> Job:
         """`job`, with a failure recorded in place of being raised. Of a `vital` one, only a partial result."""
@@ -77,81 +58,124 @@ class RestReader:
             except SourceError as error:
                 if vital and not isinstance(error, IncompleteError):
                     raise
-                self._blind_spots.append(BlindSpot(table, str(error), dag_id))
+                self.blind_spots.append(BlindSpot(table, str(error), dag_id))
                 return error.rows if isinstance(error, IncompleteError) else []
 
         return guarded
 
-    def _read_dags(self, window: Window) -> dict[str, Json]:
+    def _gather(self, label: str, jobs: Sequence[Job]) -> list[Json]:
+        return [row for result in self._jobs.run(label, jobs) for row in result]
+
+    def dags(self) -> pd.DataFrame:
         filters = self._api.dialect.with_inactive_dags if self._api.release >= (2, 2) else {}
         job = partial(lists.get_all, self._api, "/dags", "dags", "dag_id", **filters)
-        [listed] = self._jobs.run("DAGs", [self._or_blind_spot("dags", None, job, vital=True)])
-        dags = {dag["dag_id"]: dag for dag in listed}
-        return {dag_id: dags[dag_id] for dag_id in window.choose_dags(dags)}
+        listed = self._gather("DAGs", [self._or_blind_spot("dags", None, job, vital=True)])
+        self._listed = {dag["dag_id"]: dag for dag in listed}
+        return typed(dags=map(rows.dag_row, listed))["dags"]
 
-    def _read_runs(self, window: Window, dags: dict[str, Json]) -> dict[str, list[Json]]:
-        """Each DAG's runs in date order."""
-        date = self._api.dialect.run_date
-        since, until = window.since.isoformat(), window.until and window.until.isoformat()
-        inside = {f"{date}_gte": since} | ({f"{date}_lte": until} if until else {})
-        still_open = {f"{date}_lte": since, "state": list(OPEN_RUN_STATES)}
-        ended_inside = {f"{date}_lte": since, "end_date_gte": since}
-        scopes = list(dags) if window.dags and len(dags) <= _FEW_DAGS else ["~"]
-        found: dict[str, dict[str, Json]] = defaultdict(dict)
+    def graphs(self, dag_ids: Sequence[str], since: pd.Timestamp) -> Tables:
+        graphs: dict[str, list[Json]] = {}
 
-        def read(label: str, jobs: list[Job]) -> None:
-            for listed in self._jobs.run(label, jobs):
-                for run in listed:
-                    if run["dag_id"] in dags:
-                        found[run["dag_id"]][run["dag_run_id"]] = run
-
-        # Open runs are listed before and after ended ones, so that one changing sides is in a list.
-        for round_ in ([inside, still_open], [ended_inside], [still_open]):
-            jobs = [partial(lists.list_runs, self._api, scope, **filters) for scope in scopes for filters in round_]
-            read("runs", [self._or_blind_spot("runs", None, job, vital=True) for job in jobs])
-        if window.latest_runs:
-            quiet = [d for d in dags if rows.is_active(dags[d]) and _regular(found.get(d, {})) < LATEST_RUNS]
-            read(
-                "latest runs",
-                [self._or_blind_spot("runs", d, partial(self._last_runs, d, since)) for d in quiet],
-            )
-        return {d: sorted(runs.values(), key=lambda run: pd.Timestamp(run[date])) for d, runs in found.items()}
-
-    def _last_runs(self, dag_id: str, before: str) -> list[Json]:
-        date = self._api.dialect.run_date
-        query = {"order_by": f"-{date}", f"{date}_lte": before, "limit": lists.PAGE_ROWS // 4}
-        runs, _ = page_of(self._api.get(path_of("dags", dag_id, "dagRuns"), **query), "dag_runs")
-        return [run for run in runs if run.get("run_type") != "backfill"][:LATEST_RUNS]
-
-    def _read_graphs(self, dag_ids: list[str], dags: dict[str, Json]) -> dict[str, list[Json]]:
-        def graph(dag_id: str) -> list[Json]:
+        def read(dag_id: str) -> list[Json]:
             try:
-                return page_of(self._api.get(path_of("dags", dag_id, "tasks")), "tasks")[0]
+                graphs[dag_id] = page_of(self._api.get(path_of("dags", dag_id, "tasks")), "tasks")[0]
             except NotFoundError:
-                if rows.is_active(dags[dag_id]):
+                if rows.is_active(self._listed[dag_id]):  # Airflow drops the graph of a DAG whose file is gone
                     raise
-                return []  # Airflow drops the graph of a DAG whose file is gone
+            return []
 
-        jobs = [self._or_blind_spot("tasks", dag_id, partial(graph, dag_id)) for dag_id in dag_ids]
-        return dict(zip(dag_ids, self._jobs.run("graphs", jobs), strict=True))
+        jobs = [self._or_blind_spot("tasks", dag_id, partial(read, dag_id)) for dag_id in dag_ids]
+        if dag_ids and self._api.release >= (2, 4):
+            name = self._api.dialect.assets
+            jobs.append(self._or_blind_spot("edges", None, partial(lists.get_all, self._api, f"/{name}", name, "id")))
+        links = [edge for asset in self._gather("graphs", jobs) for edge in rows.asset_edges(asset)]
+        self._graph_sizes |= {dag_id: len(graph) for dag_id, graph in graphs.items()}
+        tasks = [(dag_id, task) for dag_id, graph in graphs.items() for task in graph]
+        return typed(
+            dags=[rows.graph_details(dag_id, graph) for dag_id, graph in graphs.items()],
+            tasks=[rows.task_row(*task) for task in tasks],
+            edges=[edge for task in tasks for edge in rows.edge_rows(*task)]
+            + [e for e in links if e["dag_id"] in graphs],
+        )
 
-    def _read_instances(self, runs: dict[str, list[Json]], graphs: dict[str, list[Json]]) -> list[Json]:
+    def changed_graphs(self, since: pd.Timestamp) -> Collection[str] | None:
+        if self._api.release >= (3,):
+            with suppress(SourceError):
+                reply = self._api.get("/dags/~/dagVersions", order_by="-id", limit=lists.PAGE_ROWS)
+                versions, total = page_of(reply, "dag_versions")
+                newer = [v["dag_id"] for v in versions if pd.Timestamp(v["created_at"]) >= since - self._api.clock_lag]
+                return newer if len(newer) < len(versions) or len(versions) == total else list(self._listed)
+        return None
+
+    def runs(self, window: Window, dags: pd.DataFrame, poll: Poll | None = None) -> Tables:
+        found = self._list_runs(window, list(dags.dag_id), poll)
         jobs = [
-            self._or_blind_spot("task_instances", dag_id, partial(lists.list_instances, self._api, part))
-            for dag_id, of_dag in runs.items()
-            for part in lists.slices(of_dag, len(graphs[dag_id]))
+            self._or_blind_spot("task_instances", dag_id, job)
+            for dag_id, runs in found.items()
+            for job in lists.instance_jobs(
+                self._api, runs.values(), self._graph_sizes.get(dag_id, _USUAL_TASKS), is_poll=poll is not None
+            )
         ]
-        return [row for part in self._jobs.run("task instances", jobs) for row in part]
-
-    def _read_earlier_tries(self, instances: list[Json]) -> list[Json]:
-        jobs = [
+        instances = self._gather("task instances", jobs)
+        tries = [
             self._or_blind_spot("attempts", row["dag_id"], partial(lists.list_tries, self._api, row))
             for row in instances
-            if _has_earlier_tries(row)
+            if self._keeps_tries and _has_earlier_tries(row)
         ]
-        return [row for tries in self._jobs.run("earlier tries", jobs) for row in tries]
+        return typed(edges=[row["link"] for row in instances if row["link"]]) | run_tables(
+            [rows.run_row(run) for runs in found.values() for run in runs.values()],
+            instances,
+            self._gather("earlier tries", tries),
+            dags,
+            counts_tries_at_start=not self._keeps_tries,
+        )
 
-    def _read_platform(self) -> dict[str, list[Json]]:
+    def _scopes(self, dag_ids: Sequence[str]) -> Sequence[str]:
+        return dag_ids if len(dag_ids) <= min(_FEW_DAGS, len(self._listed) - 1) else ["~"]
+
+    def _list_runs(self, window: Window, dag_ids: list[str], poll: Poll | None) -> RunsByDag:
+        api, date, scopes = self._api, self._api.dialect.run_date, self._scopes(dag_ids)
+        since = (window.since - api.clock_lag if poll else window.since).isoformat()
+        older = {f"{date}_lte": since}
+        inside = {f"{date}_gte": since} | ({f"{date}_lte": window.until.isoformat()} if window.until else {})
+        still_open = older | {"state": list(OPEN_RUN_STATES)}
+        touched = [older | {"updated_at_gte": since}] if poll and api.release >= (2, 6) else []
+        found: RunsByDag = defaultdict(dict)
+        wanted = set(dag_ids)
+
+        def read(jobs: list[Job]) -> None:
+            for run in self._gather("runs", jobs):
+                if run["dag_id"] in wanted:
+                    found[run["dag_id"]][run["dag_run_id"]] = run
+
+        def listing(lister: Callable[..., list[Json]], queries: list[Json]) -> list[Job]:
+            jobs = (partial(lister, api, scope, **query) for scope in scopes for query in queries)
+            return [self._or_blind_spot("runs", None, job, vital=True) for job in jobs]
+
+        # Open runs are listed before and after ended ones, so that one changing sides is in a list.
+        for queries in ([inside, still_open, *touched], [older | {"end_date_gte": since}], [still_open]):
+            read(listing(lists.list_runs, queries))
+        if poll:
+            changed = self._gather("changes", listing(lists.list_changed_instances, touched))
+            keys = {*poll.runs, *((row["dag_id"], row["dag_run_id"]) for row in changed)}
+            unlisted = [(d, run_id) for d, run_id in keys if d in wanted and run_id not in found.get(d, ())]
+            read([self._or_blind_spot("runs", key[0], partial(lists.get_run, api, *key)) for key in unlisted])
+        if window.latest_runs:
+            active = (dag_id for dag_id in dag_ids if rows.is_active(self._listed[dag_id]))
+            quiet = [dag_id for dag_id in active if _ended_regular(found.get(dag_id, {})) < LATEST_RUNS]
+            read([self._or_blind_spot("runs", d, partial(lists.last_runs, api, d, since)) for d in quiet])
+        return found
+
+    def count_ended(self, dag_ids: Sequence[str], since: pd.Timestamp, until: pd.Timestamp) -> int:
+        paths = [path_of("dags", scope, "dagRuns") for scope in self._scopes(dag_ids)]
+        replies = self._jobs.run("runs", [partial(self._api.get, p, limit=1, **_ended(since, until)) for p in paths])
+        return sum(page_of(reply, "dag_runs")[1] for reply in replies)
+
+    def list_ended(self, dag_ids: Sequence[str], since: pd.Timestamp, until: pd.Timestamp) -> pd.DataFrame:
+        jobs = [partial(lists.list_runs, self._api, scope, **_ended(since, until)) for scope in self._scopes(dag_ids)]
+        return typed(runs=map(rows.run_row, self._gather("runs", jobs)))["runs"][RUN_KEY]
+
+    def platform(self) -> Tables:
         api = self._api
         sources: dict[str, Job] = {
             "pools": partial(lists.get_all, api, "/pools", "pools", "name"),
@@ -159,16 +183,16 @@ class RestReader:
             "health": lambda: rows.health_rows(api.get(api.dialect.health_path)),
         }
         jobs = [self._or_blind_spot(table, None, job) for table, job in sources.items()]
-        pools, import_errors, health = self._jobs.run("pools and health", jobs)
-        return {
-            "pools": [rows.pool_row(pool) for pool in pools],
-            "import_errors": [rows.import_error_row(error) for error in import_errors],
-            "health": health,
-        }
+        pools, errors, health = self._jobs.run("pools and health", jobs)
+        return typed(pools=map(rows.pool_row, pools), import_errors=map(rows.import_error_row, errors), health=health)
 
 
-def _regular(runs: dict[str, Json]) -> int:
-    return sum(run.get("run_type") != "backfill" for run in runs.values())
+def _ended(since: pd.Timestamp, until: pd.Timestamp) -> Json:
+    return {"end_date_gte": since.isoformat(), "end_date_lte": until.isoformat()}
+
+
+def _ended_regular(runs: dict[str, Json]) -> int:
+    return sum(run.get("run_type") != "backfill" and run["state"] not in OPEN_RUN_STATES for run in runs.values())
 
 
 def _has_earlier_tries(row: Json) -> bool:

@@ -1,11 +1,11 @@
-"""The fields that opskit keeps from each kind of reply. Run conf and rendered fields are not among them."""
+"""The fields that opskit keeps from each kind of reply. Of rendered fields, only the name of a linked DAG."""
 
 from __future__ import annotations
 
 import datetime as dt
 from typing import Any
 
-from opskit.sources.normalise import import_error_columns, schedule_columns
+from opskit.sources.normalise import edge, import_error_columns, link_between_dags, schedule_columns
 from opskit.sources.rest.api import Json
 
 
@@ -21,9 +21,7 @@ def _schedule(dag: Json) -> Any:
     return dag.get("timetable_summary")
 
 
-def dag_row(dag: Json, tasks: list[Json]) -> Json:
-    # A task inherits its DAG's dates, which saves a request for the DAG's details.
-    starts, ends = ([task.get(name) for task in tasks] for name in ("start_date", "end_date"))
+def dag_row(dag: Json) -> Json:
     return {
         "dag_id": dag["dag_id"],
         "owner": ", ".join(sorted(filter(None, dag.get("owners") or ()))) or None,
@@ -31,8 +29,6 @@ def dag_row(dag: Json, tasks: list[Json]) -> Json:
         "description": dag.get("description"),
         "file": dag.get("fileloc"),
         **schedule_columns(_schedule(dag)),
-        "starts_at": min(filter(None, starts), default=None),
-        "ends_at": max(filter(None, ends), default=None) if all(ends) else None,
         "next_due_at": dag.get("next_dagrun_run_after") or dag.get("next_dagrun_create_after"),
         "is_paused": bool(dag.get("is_paused")),
         "is_active": is_active(dag),
@@ -40,6 +36,13 @@ def dag_row(dag: Json, tasks: list[Json]) -> Json:
         "max_active_runs": dag.get("max_active_runs"),
         "max_active_tasks": dag.get("max_active_tasks"),
     }
+
+
+def graph_details(dag_id: str, tasks: list[Json]) -> Json:
+    # A task inherits its DAG's dates, which saves a request for the DAG's details.
+    starts, ends = ([task.get(name) for task in tasks] for name in ("start_date", "end_date"))
+    ends_at = max(filter(None, ends), default=None) if all(ends) else None
+    return {"dag_id": dag_id, "starts_at": min(filter(None, starts), default=None), "ends_at": ends_at}
 
 
 def is_active(dag: Json) -> bool:
@@ -61,8 +64,15 @@ def task_row(dag_id: str, task: Json) -> Json:
 
 
 def edge_rows(dag_id: str, task: Json) -> list[Json]:
-    edge = {"dag_id": dag_id, "upstream_dag_id": dag_id, "upstream_task_id": task["task_id"], "kind": "task"}
-    return [edge | {"task_id": downstream} for downstream in task.get("downstream_task_ids") or ()]
+    return [edge("task", dag_id, task["task_id"], dag_id, after) for after in task.get("downstream_task_ids") or ()]
+
+
+def asset_edges(asset: Json) -> list[Json]:
+    return [
+        edge("asset", producer["dag_id"], producer["task_id"], consumer["dag_id"], None)
+        for producer in asset.get("producing_tasks") or ()
+        for consumer in asset.get("scheduled_dags") or asset.get("consuming_dags") or ()
+    ]
 
 
 def run_row(run: Json) -> Json:
@@ -99,6 +109,7 @@ def try_row(instance: Json, run_id: str) -> Json:
         "hostname": instance.get("hostname"),
         "operator": instance.get("operator"),
         "max_tries": instance.get("max_tries"),
+        "link": link_between_dags(instance["dag_id"], instance["task_id"], instance.get("rendered_fields") or {}),
     }
 
 

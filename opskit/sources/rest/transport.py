@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import random
+import re
 import ssl
 import threading
+import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -21,6 +23,9 @@ FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 120
 # After this many requests in a row have used up their tries, the rest fail at once.
 FAILURES_BEFORE_GIVING_UP = 8
+LARGEST_REPLY_BYTES = 200_000_000
+TAIL_BYTES = 1_000_000
+_TIMEOUTS_FOR_A_BODY = 3
 _PASSING_TROUBLE = (429, 500, 502, 503, 504)
 
 
@@ -42,17 +47,18 @@ class Transport:
         self._closed.set()
         self._client.close()
 
-    def send(self, method: str, url: str, **options: Any) -> tuple[httpx.Response, Any]:
-        """The first reply that is not passing trouble, and its JSON (None if it has none)."""
+    def send(self, method: str, url: str, *, tail_only: bool = False, **options: Any) -> tuple[httpx.Response, Any]:
+        """The first reply that is not passing trouble, and its JSON, or else its text."""
         if len(failures := self._failures) >= FAILURES_BEFORE_GIVING_UP:
             raise SourceError(failures[-1])
         for attempt in range(1, TRIES + 1):
             pause = FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.8, 1.2)
             try:
-                response = self._client.request(method, url, **options)
+                with self._client.stream(method, url, **options) as response:
+                    content = self._read(response, tail_only)
                 if response.status_code not in _PASSING_TROUBLE:
-                    is_json = "json" in response.headers.get("Content-Type", "")
-                    body = response.json() if is_json else None
+                    is_json = re.search(r"[/+]json", response.headers.get("Content-Type", ""))
+                    body = json.loads(content) if is_json else content.decode(errors="replace")
                     self._failures = []
                     return response, body
                 problem = f"{self.host} answered {response.status_code} {response.reason_phrase}."
@@ -68,6 +74,22 @@ class Transport:
                 break
         self._failures.append(problem)
         raise SourceError(problem)
+
+    def _read(self, response: httpx.Response, tail_only: bool) -> bytearray:
+        content, size, deadline = bytearray(), 0, time.monotonic() + _TIMEOUTS_FOR_A_BODY * self._timeout
+        for chunk in response.iter_bytes():
+            content += chunk
+            size += len(chunk)
+            if size > LARGEST_REPLY_BYTES:
+                raise SourceError(
+                    f"{self.host} sent a reply of over {LARGEST_REPLY_BYTES // 10**6} MB, opskit's limit."
+                )
+            if time.monotonic() > deadline or self._closed.is_set():
+                raise httpx.ReadTimeout("the reply only trickles")
+            if tail_only and len(content) > TAIL_BYTES:
+                # The cut line goes too, since half of a secret would not be recognised.
+                del content[: content.find(b"\n", len(content) - TAIL_BYTES) + 1 or len(content)]
+        return content
 
     def _explain(self, error: httpx.RequestError) -> str:
         cause: BaseException | None = error

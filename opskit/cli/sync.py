@@ -1,0 +1,36 @@
+"""opskit sync"""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from functools import partial
+
+from opskit.config import read_settings
+from opskit.errors import InputError, SourceError
+from opskit.loading import parse_window
+from opskit.sources.address import identify, open_reader
+from opskit.store import Store
+from opskit.times import now
+from opskit.words import count
+
+
+def run(arguments: Namespace) -> int:
+    settings = read_settings()
+    address = identify(None, settings)
+    if not address.is_live:
+        raise InputError("Only an Airflow's URL or database can be synced. Set OPSKIT_SOURCE to one.")
+    if not settings.store:
+        raise InputError("No store is set. Set OPSKIT_STORE, or store in opskit.toml, to a folder or an s3:// URL.")
+    window = parse_window(None, arguments.since, None, None, True, settings.timezone, now())
+    store = Store(settings.store)
+    connect = partial(open_reader, address, settings, progress=True)
+    synced = store.sync(connect, window, same_airflow=arguments.same_airflow, thorough=True)
+    unread = [str(spot) for spot in synced.blind_spots]
+    if arguments.json:
+        print(json.dumps({"store": store.location, "runs_read": synced.runs_read, "blind_spots": unread}))
+    else:
+        print(f"Read {count(synced.runs_read, 'run')} into {store.location}.", *unread[:5], sep="\n")
+    if any(spot.table in ("dags", "runs", "task_instances") for spot in synced.blind_spots):
+        raise SourceError("Some runs could not be read. The next sync asks for them again.")
+    return 0

@@ -1,0 +1,152 @@
+"""Giving frames their types, and joining them quickly by key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from opskit.history.schema import FLAG, NAME, NAMES, TEXT, TIME, Columns, Rows
+
+_DEFAULTS = {
+    "map_index": -1,
+    "try_number": 0,
+    "state": "none",
+    "is_active": True,
+    "schedule_kind": "other",
+}
+
+
+def conform(rows: Rows, columns: Columns) -> pd.DataFrame:
+    """Exactly these columns with these types. A column that `rows` lacks is missing throughout."""
+    frame = rows.reset_index(drop=True) if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows))
+    blank = pd.Series(pd.Categorical.from_codes(np.full(len(frame), -1, "int8"), pd.Index([], dtype=TEXT)))
+    typed = {}
+    for name, dtype in columns.items():
+        column = frame.get(name, blank)
+        default = _DEFAULTS.get(name, False if dtype is FLAG else None)
+        if default is not None and column.hasnans:
+            column = fill(column, column.isna(), default)
+        typed[name] = _cast(column, dtype)
+    return pd.DataFrame(typed, copy=False)
+
+
+def _cast(column: pd.Series, dtype: Any) -> pd.Series:
+    if dtype is NAME:
+        if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype == TEXT:
+            return column
+        return column.astype(TEXT).astype(NAME)
+    if column.dtype == dtype:
+        return column
+    if column.isna().all():
+        return pd.Series(index=column.index, dtype=dtype)
+    if dtype is TIME:
+        column = pd.to_datetime(column, utc=True, format="ISO8601")
+    if dtype is NAMES:
+        return pd.Series(pa.array(column, NAMES.pyarrow_dtype, from_pandas=True), dtype=NAMES)
+    return column.astype(dtype)
+
+
+def fill(column: pd.Series, where: pd.Series, value: Any) -> pd.Series:
+    """`column` with `value` in the rows `where`, even if that is a new category."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        if not isinstance(value, str):
+            column = column.astype(object)
+        elif value not in column.cat.categories:
+            column = column.cat.add_categories([value])
+    return column.mask(where, value)
+
+
+def share_categories(frames: Iterable[pd.DataFrame]) -> None:
+    """Gives like columns the same sorted categories, in place, so that they join and compare."""
+    alike: dict[str, list[tuple[pd.DataFrame, str]]] = {}
+    for frame in frames:
+        for name in frame.select_dtypes("category"):
+            alike.setdefault(name.removeprefix("upstream_"), []).append((frame, name))
+    for places in alike.values():
+        used = [_used_categories(frame[name]) for frame, name in places]
+        categories = used[0].append(used[1:]).unique().sort_values()
+        for frame, name in places:
+            if not frame[name].cat.categories.equals(categories):
+                frame[name] = frame[name].cat.set_categories(categories)
+
+
+def _used_categories(column: pd.Series) -> pd.Index:
+    used = np.zeros(len(column.cat.categories) + 1, bool)
+    used[column.array.codes] = True  # a missing value has code -1, the spare last place
+    return column.cat.categories[used[:-1]]
+
+
+def stack(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Concatenates frames of one table, keeping their categoricals."""
+    given = list(frames)
+    copies = [frame.copy(deep=False) for frame in given if len(frame)] or given[:1]
+    if len(copies) == 1:
+        return copies[0].reset_index(drop=True)
+    share_categories(copies)
+    return pd.concat(copies, ignore_index=True)
+
+
+def from_arrow(table: pa.Table) -> pd.DataFrame:
+    """Lists stay in Arrow, and whole numbers with gaps stay whole."""
+    types = {pa.int32(): pd.Int32Dtype(), NAMES.pyarrow_dtype: NAMES}
+    return table.to_pandas(types_mapper=types.get, ignore_metadata=True, split_blocks=True)
+
+
+def records(frame: pd.DataFrame) -> list[Any]:
+    """The rows as named tuples in which every missing value is None."""
+    return list(frame.astype(object).where(frame.notna(), None).itertuples(index=False))
+
+
+def _codes(column: pd.Series, other: pd.Series) -> tuple[np.ndarray, np.ndarray, int]:
+    """Ordered numbers for the values of `column`, the same for those of `other`, and how many there can be."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        values, own = column.cat.categories, column.array.codes
+    else:
+        own, values = pd.factorize(column, sort=True)
+    if isinstance(other.dtype, pd.CategoricalDtype):
+        theirs, their_values = other.array.codes, other.cat.categories
+    else:
+        theirs, their_values = pd.factorize(other)
+    missing, foreign = len(values), len(values) + 1
+    places = np.arange(missing) if their_values.equals(values) else values.get_indexer(their_values)
+    translation = np.append(np.where(places < 0, foreign, places), missing)
+    return np.where(own < 0, missing, own.astype("int64")), translation[theirs], foreign + 1
+
+
+def _keys(rows: pd.DataFrame, table: pd.DataFrame, key: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """One number for the key of each row of both frames; several times faster than a merge."""
+    own, theirs, size = np.zeros(len(rows), "int64"), np.zeros(len(table), "int64"), 1
+    for name in key:
+        own_codes, their_codes, count = _codes(rows[name], table[name])
+        if size * count >= 2**63:
+            distinct, dense = np.unique(np.concatenate([own, theirs]), return_inverse=True)
+            own, theirs, size = dense[: len(rows)], dense[len(rows) :], len(distinct)
+        own, theirs, size = own * count + own_codes, theirs * count + their_codes, size * count
+    return own, theirs
+
+
+def in_key_order(frame: pd.DataFrame, key: list[str]) -> pd.DataFrame:
+    keys, _ = _keys(frame, frame[:0], key)
+    if (keys[1:] >= keys[:-1]).all():
+        return frame
+    return frame.take(keys.argsort(kind="stable")).reset_index(drop=True)
+
+
+def among(rows: pd.DataFrame, table: pd.DataFrame, key: list[str]) -> pd.Series:
+    """Whether each of `rows` has its key in `table`."""
+    if rows.empty or table.empty:
+        return pd.Series(False, rows.index)
+    own, theirs = _keys(rows, table, key)
+    return pd.Series(own, rows.index).isin(theirs)
+
+
+def lookup(rows: pd.DataFrame, table: pd.DataFrame, key: list[str], column: str) -> pd.Series:
+    """For each of `rows`, `column` from the last row of `table` with the same key."""
+    own, theirs = _keys(rows, table, key)
+    is_last = ~pd.Index(theirs).duplicated("last")
+    places = pd.Index(theirs[is_last]).get_indexer(own)
+    return pd.Series(table[column].array[is_last].take(places, allow_fill=True), rows.index, name=column)

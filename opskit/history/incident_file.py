@@ -1,0 +1,93 @@
+"""The .opskit file: a zip of one Parquet file for each table, and a JSON manifest."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from opskit.errors import SourceError
+from opskit.files import write_whole
+from opskit.history.coverage import Coverage, Source
+from opskit.history.frames import from_arrow
+from opskit.history.logs import Log, Logs, TryKey
+from opskit.history.schema import TABLES, Tables
+from opskit.times import parse_zone
+
+FORMAT = 1
+SUFFIX = ".opskit"
+# Limits on reading, far above an incident's size, so that a wrong file cannot fill the memory.
+MOST_BYTES = 500_000_000
+MOST_ROWS = 10_000_000
+_MANIFEST = "manifest.json"
+
+
+def write(
+    path: Path, source: Source, coverage: Coverage, timezone: str, tables: Tables, logs: Mapping[TryKey, Log]
+) -> Path:
+    if (rows := sum(map(len, tables.values()))) > MOST_ROWS:
+        raise SourceError(f"{rows:,} rows are too many for one file (at most {MOST_ROWS:,}). Save a shorter window.")
+    manifest = {
+        "format": FORMAT,
+        "source": asdict(source),
+        "coverage": coverage.to_json(),
+        "timezone": timezone,
+        "logs": [{"try": key, "text": log.text, "exception": log.exception} for key, log in logs.items()],
+    }
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest), zipfile.ZIP_DEFLATED)
+        for name, frame in tables.items():
+            table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+            pq.write_table(table, parquet := io.BytesIO(), compression="zstd")
+            archive.writestr(f"{name}.parquet", parquet.getvalue())
+    return write_whole(path, content.getvalue())
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The fields of a History."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _refuse_above(path, sum(member.file_size for member in archive.infolist()), MOST_BYTES, "bytes")
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["format"] > FORMAT:
+                raise SourceError(f"{path} is in format {manifest['format']}, from a newer opskit. Upgrade to open it.")
+            files = {name: pq.ParquetFile(pa.BufferReader(archive.read(f"{name}.parquet"))) for name in TABLES}
+        _refuse_above(path, sum(file.metadata.num_rows for file in files.values()), MOST_ROWS, "rows")
+        groups = (file.metadata.row_group(n) for file in files.values() for n in range(file.num_row_groups))
+        _refuse_above(path, sum(group.total_byte_size for group in groups), MOST_BYTES, "bytes")
+        coverage = Coverage.from_json(manifest["coverage"])
+        tables: dict[str, pd.DataFrame] = {name: from_arrow(file.read()) for name, file in files.items()}
+        return {
+            "source": Source(**manifest["source"]),
+            "as_of": coverage.until,
+            "coverage": coverage,
+            "timezone": parse_zone(manifest["timezone"]),
+            "logs": Logs(kept={TryKey(*log["try"]): Log(log["text"], log["exception"]) for log in manifest["logs"]}),
+            **tables,
+        }
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        pa.ArrowException,
+        OSError,
+        EOFError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise SourceError(f"{path} is damaged, or is not an incident file ({error}). Ask for another copy.") from None
+
+
+def _refuse_above(path: Path, amount: int, limit: int, unit: str) -> None:
+    if amount > limit:
+        raise SourceError(f"{path} holds {amount:,} {unit}, and opskit opens at most {limit:,}.")

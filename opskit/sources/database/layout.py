@@ -1,0 +1,97 @@
+"""The shape of one Airflow's tables, told from their columns, and the queries that fit it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from opskit.errors import ForbiddenError
+
+# opskit's name for each column, and what Airflow has called it, newest first.
+Names = Mapping[str, str]
+
+DAG: Names = {
+    "dag_id": "dag_id",
+    "owner": "owners",
+    "description": "description",
+    "file": "fileloc",
+    "timetable": "timetable_summary",
+    "schedule_interval": "schedule_interval",
+    "next_due_at": "next_dagrun_create_after",
+    "is_paused": "is_paused",
+    "is_active": "is_active",
+    "is_stale": "is_stale",
+    "last_parsed_at": "last_parsed_time last_scheduler_run",
+    "max_active_runs": "max_active_runs",
+    "max_active_tasks": "max_active_tasks concurrency",
+}
+RUN: Names = {
+    "id": "id",
+    "dag_id": "dag_id",
+    "run_id": "run_id",
+    "run_type": "run_type",
+    "state": "state",
+    "queued_at": "queued_at",
+    "started_at": "start_date",
+    "ended_at": "end_date",
+    "logical_date": "logical_date execution_date",
+    "run_after": "run_after",
+    "data_interval_end": "data_interval_end",
+}
+TRY: Names = {
+    "task_id": "task_id",
+    "map_index": "map_index",
+    "state": "state",
+    "try_number": "try_number",
+    "queued_at": "queued_dttm",
+    "started_at": "start_date",
+    "ended_at": "end_date",
+    "pool": "pool",
+    "pool_slots": "pool_slots",
+    "queue": "queue",
+    "hostname": "hostname",
+    "operator": "operator",
+    "max_tries": "max_tries",
+}
+SERIALIZED: Names = {"dag_id": "dag_id", "data": "data", "compressed": "data_compressed", "created_at": "created_at"}
+POOL: Names = {"pool": "pool", "slots": "slots"}
+IMPORT_ERROR: Names = {"file": "filename", "seen_at": "timestamp", "traceback": "stacktrace"}
+
+
+class Layout:
+    def __init__(self, name: str, columns: Mapping[str, set[str]]) -> None:
+        self._columns = columns
+        if missing := [table for table in ("dag", "dag_run") if table not in columns]:
+            raise ForbiddenError(
+                f"{name} has no readable table {missing[0]}. Name Airflow's metadata database, "
+                "and grant this account SELECT on its history tables."
+            )
+        self.is_3 = self.has("dag_run", "run_after")
+        self.keeps_tries = self.is_3 or self.has("task_instance", "executor")
+        self.is_1 = not self.has("dag_run", "run_type")
+        self.series = "3" if self.is_3 else "1.10" if self.is_1 else "2"
+        # As over REST: a date that every run has and that never changes.
+        self.run_date = "run_after" if self.is_3 else "execution_date"
+
+    def has(self, table: str, column: str | None = None) -> bool:
+        return table in self._columns and (column is None or column in self._columns[table])
+
+    def select(self, table: str, alias: str, names: Names) -> str:
+        present = {ours: [c for c in theirs.split() if self.has(table, c)] for ours, theirs in names.items()}
+        return ", ".join(f"{alias}.{columns[0]} as {ours}" for ours, columns in present.items() if columns)
+
+    def of_run(self, table: str, alias: str) -> str:
+        """The condition that joins `table` to dag_run r."""
+        by = "run_id" if self.has(table, "run_id") else "execution_date"
+        return f"{alias}.dag_id = r.dag_id and {alias}.{by} = r.{by}"
+
+    def tries(self, table: str, chosen_runs: str) -> str:
+        """The rows of a table of tries. Each names its run by number, which is much less to send."""
+        if self.has(table, "ti_id"):
+            identity = self.select(
+                "task_instance", "t", {name: name for name in ("task_id", "map_index", "try_number")}
+            )
+            joins = f"""{table} p join task_instance t on t.id = p.ti_id
+                join dag_run r on {self.of_run("task_instance", "t")}"""
+            return f"select r.id as run, {identity}, p.start_date as started_at from {joins} where {chosen_runs}"
+        joins = f"{table} t join dag_run r on {self.of_run(table, 't')}"
+        return f"select r.id as run, {self.select(table, 't', TRY)} from {joins} where {chosen_runs}"

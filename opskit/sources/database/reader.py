@@ -1,0 +1,256 @@
+"""Reads history from the metadata database."""
+
+from __future__ import annotations
+
+import datetime as dt
+import itertools
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import pandas as pd
+
+from opskit.history import BlindSpot, Source, Window
+from opskit.history.frames import conform, records
+from opskit.history.schema import OPEN_RUN_STATES, TEXT, TIME, Tables
+from opskit.history.window import LATEST_RUNS
+from opskit.sources.database import layout, serialized
+from opskit.sources.database.drivers import Database, texts
+from opskit.sources.normalise import RAW_RUNS, edge, import_error_columns, run_tables, schedule_columns
+from opskit.sources.reader import Poll, Reader, typed
+from opskit.times import now
+
+_COMPONENTS = {"SchedulerJob": "scheduler", "TriggererJob": "triggerer", "DagProcessorJob": "dag_processor"}
+# Airflow's own limit is 30 s, but it can be raised, and this machine's clock may differ.
+_SILENT_AFTER = pd.Timedelta(minutes=2)
+_NO_HEALTH = "A file cannot show whether Airflow's components are running."
+_NO_GRAPHS = "This Airflow 1.10 stores no graphs, so dependencies are unknown."
+_ONLY_FAILED_TRIES = "Before Airflow 2.10, the only earlier tries on record are those that failed."
+
+
+class DatabaseReader(Reader):
+    def __init__(self, database: Database, web_url: str | None) -> None:
+        super().__init__()
+        self._db = database
+        self._layout = layout.Layout(database.name, database.readable_columns())
+        self._active: dict[str, bool] = {}
+        self.source = Source(database.name, self._layout.series, web_url)
+        self.notes += [] if self._layout.keeps_tries else [_ONLY_FAILED_TRIES]
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _can_read(self, table: str, blinds: str) -> bool:
+        if not self._layout.has(table):
+            self.blind_spots.append(
+                BlindSpot(blinds, f"The table {table} is missing, or the account may not SELECT from it.")
+            )
+        return self._layout.has(table)
+
+    def _select(self, table: str, names: layout.Names, where: str = "1 = 1") -> pd.DataFrame:
+        return self._db.query(f"select {self._layout.select(table, 'r', names)} from {table} r where {where}")
+
+    def dags(self) -> pd.DataFrame:
+        tags = defaultdict(list)
+        if self._layout.has("dag_tag"):
+            for dag_id, name in records(self._db.query("select dag_id, name from dag_tag")):
+                tags[dag_id].append(name)
+        rows = [_dag_row(dag._asdict(), sorted(tags[dag.dag_id])) for dag in records(self._select("dag", layout.DAG))]
+        # Deleting a DAG's row can leave its runs behind.
+        orphans = self._db.query("select distinct dag_id from dag_run where dag_id not in (select dag_id from dag)")
+        rows += [{"dag_id": dag_id, "is_active": False} for dag_id in orphans.dag_id]
+        self._active = {row["dag_id"]: row["is_active"] for row in rows}
+        return typed(dags=rows)["dags"]
+
+    def changed_graphs(self, since: pd.Timestamp) -> Collection[str] | None:
+        if not self._layout.has("serialized_dag"):
+            return None
+        return list(
+            self._select("serialized_dag", {"dag_id": "dag_id"}, f"last_updated >= {self._db.time(since)}").dag_id
+        )
+
+    def graphs(self, dag_ids: Sequence[str], since: pd.Timestamp) -> Tables:
+        """Reads every DAG's graph, since a link between two DAGs may be written in either."""
+        versions = self._graph_versions(since) if dag_ids else {}
+        current = {dag_id: graphs[-1][1] for dag_id, graphs in versions.items()}
+        if self._layout.is_1 and not versions and dag_ids:
+            self.notes += [] if _NO_GRAPHS in self.notes else [_NO_GRAPHS]
+        consumers = defaultdict(list)
+        for dag_id, graph in current.items():
+            for asset in graph.inlets:
+                consumers[asset].append(dag_id)
+        links = [link for graph in current.values() for link in graph.links]
+        links += [
+            edge("asset", dag_id, task_id, consumer, None)
+            for dag_id, graph in current.items()
+            for task_id, asset in graph.outlets
+            for consumer in consumers.get(asset, ())
+        ]
+        past: dict[str, list[dict[str, Any]]] = {"past_tasks": [], "past_edges": []}
+        for dag_id, graphs in versions.items():
+            for (_, old), (replaced_at, new) in itertools.pairwise(graphs):
+                inbound = [link for link in links if link["dag_id"] == dag_id] if old.edges != new.edges else []
+                for name, was, became in (
+                    ("past_tasks", old.tasks, new.tasks),
+                    ("past_edges", old.edges + inbound, new.edges + inbound),
+                ):
+                    if was != became:
+                        past[name] += [row | {"replaced_at": replaced_at} for row in was or [{"dag_id": dag_id}]]
+        return typed(
+            dags=[graph.details for graph in current.values()],
+            tasks=[task for graph in current.values() for task in graph.tasks],
+            edges=[*(row for graph in current.values() for row in graph.edges), *links],
+            **past,
+        )
+
+    def _graph_versions(self, since: pd.Timestamp) -> dict[str, list[tuple[Any, serialized.Graph]]]:
+        """For each DAG, the versions in force at or after `since`, oldest first, each with its time."""
+        if (self._layout.is_1 and not self._layout.has("serialized_dag")) or not self._can_read(
+            "serialized_dag", "tasks"
+        ):
+            return {}
+        where = "1 = 1"
+        if self._layout.is_3:
+            where = f"""not exists (select 1 from serialized_dag n where n.dag_id = r.dag_id
+                and n.created_at > r.created_at and n.created_at <= {self._db.time(since)}) order by r.created_at"""
+        versions = defaultdict(list)
+        for row in self._select("serialized_dag", layout.SERIALIZED, where).to_dict("records"):
+            try:
+                graph = serialized.parse(row["dag_id"], row["data"], row.get("compressed"))
+            except (ValueError, LookupError, TypeError, AssertionError, zlib.error):
+                self.blind_spots.append(
+                    BlindSpot("tasks", "Its serialized form is not one that opskit knows.", row["dag_id"])
+                )
+            else:
+                versions[row["dag_id"]].append((row.get("created_at"), graph))
+        return versions
+
+    def _of_dags(self, dag_ids: Sequence[str]) -> str:
+        return "1 = 1" if len(dag_ids) == len(self._active) else f"r.dag_id in {texts(dag_ids)}"
+
+    def _chosen_runs(self, window: Window, dag_ids: Sequence[str], poll: Poll | None) -> str:
+        shape, date, since = self._layout, self._layout.run_date, self._db.time(window.since)
+        reasons = [f"r.{date} >= {since}", f"r.end_date >= {since}", f"r.state in {texts(OPEN_RUN_STATES)}"]
+        reasons += [f"r.data_interval_end >= {since}"] if shape.has("dag_run", "data_interval_end") else []
+        ids: list[int] = []
+        if poll:
+            reasons.append(f"r.run_id in {texts({run_id for _, run_id in poll.runs})}")
+            if shape.has("task_instance", "updated_at"):
+                reasons.append(f"r.updated_at >= {since}")
+                joined = f"task_instance t join dag_run r on {shape.of_run('task_instance', 't')}"
+                ids += list(self._db.query(f"select distinct r.id from {joined} where t.updated_at >= {since}").id)
+        if window.latest_runs:
+            regular = "r.run_id not like 'backfill%'" if shape.is_1 else "r.run_type <> 'backfill'"
+            for dag_id in filter(self._active.get, dag_ids):
+                last = f"r.dag_id in {texts([dag_id])} and {regular} and r.state not in {texts(OPEN_RUN_STATES)}"
+                last += f" and r.{date} <= {self._db.time(window.until)}" if window.until else ""
+                ids += list(
+                    self._select("dag_run", {"id": "id"}, f"{last} order by r.{date} desc limit {LATEST_RUNS}").id
+                )
+        reasons += [f"r.id in ({', '.join(map(str, ids))})"] if ids else []
+        until = f" and r.{date} <= {self._db.time(window.until)}" if window.until else ""
+        return f"({' or '.join(reasons)}) and {self._of_dags(dag_ids)}{until}"
+
+    def runs(self, window: Window, dags: pd.DataFrame, poll: Poll | None = None) -> Tables:
+        shape, chosen = self._layout, self._chosen_runs(window, list(dags.dag_id), poll)
+        columns, joins = shape.select("dag_run", "r", layout.RUN), "dag_run r"
+        if shape.has("dag_version"):
+            columns += ", v.version_number as dag_version"
+            joins += " left join dag_version v on v.id = r.created_dag_version_id"
+        raw = self._db.query(f"select {columns} from {joins} where {chosen}")
+        if shape.is_1:
+            raw["run_type"] = raw.run_id.astype(TEXT).str.extract("^(scheduled|backfill)_")[0].fillna("manual")
+        runs, numbers = conform(raw, RAW_RUNS), pd.Index(raw.id)
+
+        def tries(table: str, blinds: str, *, exists: bool = True) -> pd.DataFrame:
+            if not exists or not self._can_read(table, blinds) or not shape.has("task_instance"):
+                return pd.DataFrame()
+            rows = self._db.query(shape.tries(table, chosen))
+            places = numbers.get_indexer(rows.pop("run"))
+            return rows.assign(dag_id=runs.dag_id.array.take(places), run_id=runs.run_id.array.take(places))
+
+        return run_tables(
+            runs,
+            tries("task_instance", "task_instances"),
+            tries("task_instance_history", "attempts", exists=shape.keeps_tries),
+            dags,
+            counts_tries_at_start=not shape.keeps_tries,
+            pokes=tries("task_reschedule", "attempts"),
+            unnumbered_failures=tries("task_fail", "attempts", exists=not shape.is_3),
+        )
+
+    def _ended(self, dag_ids: Sequence[str], since: pd.Timestamp, until: pd.Timestamp) -> str:
+        return f"r.end_date between {self._db.time(since)} and {self._db.time(until)} and {self._of_dags(dag_ids)}"
+
+    def count_ended(self, dag_ids: Sequence[str], since: pd.Timestamp, until: pd.Timestamp) -> int:
+        return int(
+            self._db.query(f"select count(*) from dag_run r where {self._ended(dag_ids, since, until)}").iloc[0, 0]
+        )
+
+    def list_ended(self, dag_ids: Sequence[str], since: pd.Timestamp, until: pd.Timestamp) -> pd.DataFrame:
+        return self._select("dag_run", {"dag_id": "dag_id", "run_id": "run_id"}, self._ended(dag_ids, since, until))
+
+    def platform(self) -> Tables:
+        errors = (
+            self._select("import_error", layout.IMPORT_ERROR)
+            if self._can_read("import_error", "import_errors")
+            else pd.DataFrame()
+        )
+        rows = [error._asdict() | import_error_columns(error.traceback or "") for error in records(errors)]
+        return typed(pools=self._pools(), import_errors=rows, health=self._health())
+
+    def _pools(self) -> list[dict[str, Any]]:
+        if not self._can_read("slot_pool", "pools"):
+            return []
+        states, load = ("running", "queued", "scheduled"), {}
+        if self._layout.has("task_instance"):
+            slots = "pool_slots" if self._layout.has("task_instance", "pool_slots") else "1"
+            busy = f"select pool, state, sum({slots}) from task_instance where state in {texts(states)} group by 1, 2"
+            load = {(pool, state): int(taken) for pool, state, taken in records(self._db.query(busy))}
+        pools = records(self._select("slot_pool", layout.POOL))
+        return [pool._asdict() | {state: load.get((pool.pool, state), 0) for state in states} for pool in pools]
+
+    def _health(self) -> list[dict[str, Any]]:
+        if self._db.is_file:
+            self.notes.append(_NO_HEALTH)
+            return []
+        if not self._can_read("job", "health"):
+            return []
+        query = f"""select job_type, max(latest_heartbeat) as heard from job
+            where job_type in {texts(_COMPONENTS)} group by 1"""
+        heard = {"SchedulerJob": None} | dict(
+            records(conform(self._db.query(query), {"job_type": TEXT, "heard": TIME}))
+        )
+        rows = [
+            {
+                "component": _COMPONENTS[job],
+                "status": "healthy" if at and now() - at < _SILENT_AFTER else "unhealthy",
+                "last_heartbeat_at": at,
+            }
+            for job, at in heard.items()
+        ]
+        return [{"component": "metadatabase", "status": "healthy"}, *rows]
+
+
+def _dag_row(dag: dict[str, Any], tags: list[str]) -> dict[str, Any]:
+    schedule = dag.get("timetable")
+    if stored := dag.get("schedule_interval"):
+        try:
+            schedule = json.loads(stored)
+        except ValueError:
+            schedule = stored
+        if isinstance(schedule, dict):
+            schedule = dt.timedelta(**schedule["attrs"]) if schedule.get("type") == "timedelta" else "RelativeDelta"
+    owners = sorted(filter(None, map(str.strip, (dag["owner"] or "").split(","))))
+    return (
+        dag
+        | schedule_columns(schedule)
+        | {
+            "owner": ", ".join(owners) or None,
+            "tags": tags,
+            "is_paused": bool(dag["is_paused"]),
+            "is_active": bool(dag.get("is_active", not dag.get("is_stale"))),
+        }
+    )

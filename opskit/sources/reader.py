@@ -1,0 +1,91 @@
+"""What every live source can do, and how that makes a History."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from opskit.history import BlindSpot, Coverage, History, Source, Window
+from opskit.history.frames import conform, lookup, stack
+from opskit.history.schema import TABLES, Tables
+from opskit.times import now
+
+GRAPH_DETAILS = ("timezone", "starts_at", "ends_at")
+
+
+@dataclass(frozen=True)
+class Poll:
+    """Asks also for older runs: those changed since the window began, and these (dag_id, run_id) keys."""
+
+    runs: Collection[tuple[str, str]]
+
+
+class Reader(ABC):
+    """A part that cannot be read is left out of the result and added to `blind_spots`."""
+
+    source: Source
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.blind_spots: list[BlindSpot] = []
+
+    @abstractmethod
+    def dags(self) -> pd.DataFrame:
+        """Every visible DAG, without its GRAPH_DETAILS. Called first."""
+
+    @abstractmethod
+    def graphs(self, dag_ids: Sequence[str], since: pd.Timestamp) -> Tables:
+        """`tasks`, `edges` and any versions of them replaced after `since`; and `dags`, for GRAPH_DETAILS.
+
+        `dags` has a row for each DAG whose graph was read, which may be more than were asked for.
+        """
+
+    @abstractmethod
+    def runs(self, window: Window, dags: pd.DataFrame, poll: Poll | None = None) -> Tables:
+        """At least the window's `runs` of `dags`, with `task_instances`, `attempts` and any `edges` that they show."""
+
+    @abstractmethod
+    def platform(self) -> Tables:
+        """`pools`, `import_errors` and `health`."""
+
+    @abstractmethod
+    def changed_graphs(self, since: pd.Timestamp) -> Collection[str] | None:
+        """The DAGs whose graph may have changed, or None if the source cannot tell."""
+
+    @abstractmethod
+    def count_ended(self, dag_ids: Sequence[str], since: pd.Timestamp, until: pd.Timestamp) -> int:
+        """How many runs of these DAGs ended in that span; quick, and may count other DAGs' too."""
+
+    @abstractmethod
+    def list_ended(self, dag_ids: Sequence[str], since: pd.Timestamp, until: pd.Timestamp) -> pd.DataFrame:
+        """The keys of those runs."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def read(self, window: Window) -> History:
+        as_of, dags = now(), self.dags()
+        dags = dags[dags.dag_id.isin(window.choose_dags(dags.dag_id))]
+        graphs = self.graphs(list(dags.dag_id), window.since)
+        dags = with_graph_details(dags, graphs.pop("dags"))
+        runs = self.runs(window, dags)
+        edges = [conform(part.get("edges", ()), TABLES["edges"]) for part in (graphs, runs)]
+        tables = graphs | runs | {"dags": dags, "edges": stack(edges).drop_duplicates()}
+        tables = {name: rows[rows.dag_id.isin(dags.dag_id)] if window.dags else rows for name, rows in tables.items()}
+        platform = self.platform()
+        coverage = Coverage(window.since, as_of, window.dags, tuple(self.notes), self.distinct_blind_spots())
+        return History(self.source, as_of, coverage, "UTC", **tables, **platform)
+
+    def distinct_blind_spots(self) -> tuple[BlindSpot, ...]:
+        return tuple(sorted(set(self.blind_spots), key=str))
+
+
+def with_graph_details(dags: pd.DataFrame, details: pd.DataFrame) -> pd.DataFrame:
+    return dags.assign(**{name: lookup(dags, details, ["dag_id"], name) for name in GRAPH_DETAILS})
+
+
+def typed(**tables: object) -> Tables:
+    return {name: conform(rows, TABLES[name]) for name, rows in tables.items()}

@@ -1,0 +1,58 @@
+"""Logs and DAG code over the REST API."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+
+from opskit.errors import SourceError
+from opskit.history.logs import Log, TryKey
+from opskit.log_text import excerpt, from_event
+from opskit.redaction import mask
+from opskit.sources.rest.api import Api, path_of
+from opskit.sources.rest.dialects import V1
+
+
+class RestRemote:
+    """Connects when first used, and only once."""
+
+    def __init__(self, connect: Callable[[], Api]) -> None:
+        self._connect, self._lock = connect, threading.Lock()
+        self._connection: Api | SourceError | None = None
+
+    @property
+    def _api(self) -> Api:
+        with self._lock:
+            if self._connection is None:
+                try:
+                    self._connection = self._connect()
+                    weakref.finalize(self, self._connection.close)
+                except SourceError as error:
+                    self._connection = error
+        if isinstance(self._connection, SourceError):
+            raise self._connection
+        return self._connection
+
+    def log(self, key: TryKey) -> Log:
+        api = self._api
+        path = path_of("dags", key.dag_id, "dagRuns", key.run_id, "taskInstances", key.task_id, "logs", key.try_number)
+        params = {"full_content": True} | ({"map_index": key.map_index} if key.map_index >= 0 else {})
+        if api.dialect is V1:
+            lines = api.tail(path, "text/plain", **params).splitlines()
+        else:
+            lines = [
+                line
+                for event in api.tail(path, "application/x-ndjson", **params).split("\n")
+                for line in from_event(event)
+            ]
+        text, exception = excerpt(lines)
+        # Airflow answers 200, with an apology in place of a log that it cannot find.
+        if not any(line.startswith("[") for line in lines):
+            return Log(text, problem="Airflow no longer has this log, or cannot reach it")
+        return Log(text, exception)
+
+    def code(self, dag_id: str) -> str:
+        api = self._api
+        name = api.get(path_of("dags", dag_id))["file_token"] if api.dialect is V1 else dag_id
+        return mask(str(api.get(path_of("dagSources", name))["content"]))

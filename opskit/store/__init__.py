@@ -1,0 +1,5 @@
+"""Kept history, in Delta Lake."""
+
+from opskit.store.store import Store
+
+__all__ = ["Store"]

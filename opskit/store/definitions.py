@@ -1,0 +1,81 @@
+"""The store's DAGs, graphs and platform tables during a sync, and the record of what they replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import pandas as pd
+
+from opskit.history.frames import among, lookup, stack
+from opskit.history.schema import DEFINITION_TABLES, TIME, Tables
+from opskit.sources.reader import with_graph_details
+from opskit.store.delta import Transaction
+from opskit.store.merge import merge_edges, superseded
+
+
+class Definitions:
+    def __init__(
+        self, store: Transaction, listed: pd.DataFrame, chosen: Collection[str], as_of: pd.Timestamp, *, is_whole: bool
+    ) -> None:
+        """`listed` are the source's DAGs. If that list `is_whole`, a chosen DAG that it lacks has vanished."""
+        self._store, self._chosen, self._as_of = store, chosen, as_of
+        self._kept = {name: store.rows(name) for name in DEFINITION_TABLES}
+        self._source_past: Tables = {}
+        self.reread: set[str] = set()
+        kept = self._kept["dags"]
+        listed = with_graph_details(listed[listed.dag_id.isin(chosen)], kept)
+        first_seen_at = lookup(listed, kept, ["dag_id"], "first_seen_at")
+        if store.state.get("patterns") == ["*"]:
+            first_seen_at = first_seen_at.where(among(listed, kept, ["dag_id"]), as_of)
+        others = kept[~kept.dag_id.isin(listed.dag_id)]
+        others = others.assign(is_active=others.is_active & ~(others.dag_id.isin(chosen) & is_whole))
+        self._now = self._kept | {"dags": stack([others, listed.assign(first_seen_at=first_seen_at)])}
+
+    def of(self, dag_ids: Collection[str]) -> pd.DataFrame:
+        return self._now["dags"][self._now["dags"].dag_id.isin(dag_ids)]
+
+    def take_graphs(self, graphs: Tables) -> None:
+        graphs = {name: rows[rows.dag_id.isin(self._chosen)] for name, rows in graphs.items()}
+        read = set(graphs["dags"].dag_id)
+        self.reread |= read
+        dags, tasks = self._now["dags"], self._now["tasks"]
+        tasks = stack([tasks[~tasks.dag_id.isin(read)], graphs["tasks"]])
+        self._now = {
+            "dags": with_graph_details(dags, stack([dags, graphs["dags"]])),
+            "tasks": tasks,
+            "edges": merge_edges(self._now["edges"], graphs["edges"], read, tasks),
+        }
+        self._source_past |= {name: rows for name, rows in graphs.items() if name.startswith("past_")}
+
+    def take_links(self, edges: pd.DataFrame | None) -> None:
+        if edges is not None and len(edges):
+            self._now["edges"] = merge_edges(self._now["edges"], edges, (), self._now["tasks"])
+
+    def keep_platform(self, tables: Tables) -> None:
+        errors, kept = tables["import_errors"], self._store.rows("import_errors")
+        first_seen_at = lookup(errors, kept, ["file"], "first_seen_at").astype(TIME)
+        if self._store.state:
+            first_seen_at = first_seen_at.where(among(errors, kept, ["file"]), self._as_of)
+        for name, rows in (tables | {"import_errors": errors.assign(first_seen_at=first_seen_at)}).items():
+            self._store.replace(name, rows)
+
+    def write(self) -> None:
+        known = set(self._kept["dags"].dag_id)
+        had_graph = set(self._kept["tasks"].dag_id)
+        last_sync = pd.Timestamp(self._store.state.get("synced_at", self._as_of))
+        for name, rows in self._now.items():
+            told = self._source_past.get(f"past_{name}")
+            if rows is self._kept[name] and told is None:
+                continue
+            # Where the source knows when a version was replaced, that is better than the time of this sync.
+            dated = set() if told is None else set(told.dag_id[told.replaced_at > last_sync])
+            compared = (known if name == "dags" else had_graph) - dated
+            replaced = superseded(name, self._kept[name], rows, compared, self._as_of)
+            if len(past := stack([replaced, *([] if told is None else [told])])):
+                self._store.replace(f"past_{name}", _distinct(stack([self._store.rows(f"past_{name}"), past])))
+            self._store.replace(name, rows)
+        self._kept, self._source_past = dict(self._now), {}
+
+
+def _distinct(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[~rows.astype(str).duplicated()]

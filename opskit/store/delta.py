@@ -1,0 +1,232 @@
+"""Several Delta tables that change together.
+
+Delta commits one table at a time, so a last commit to the table `manifest` names the version of each of
+the others. Readers go through it, and a writer first undoes whatever a killed one left unpublished.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, WriterProperties, write_deltalake
+from deltalake.exceptions import DeltaError, TableNotFoundError
+from pyarrow import fs
+
+from opskit.errors import InputError, SourceError
+from opskit.history import schema
+from opskit.history.frames import conform, from_arrow
+from opskit.sources.address import STORE_SCHEMES
+from opskit.words import shorten
+
+Result = TypeVar("Result")
+
+FORMAT = 1
+PARTITION = "part"
+TIDY_EVERY = 10
+_READ_TRIES = 4
+_READERS = 4
+_LOCK_SECONDS = 900
+_MANIFEST = "manifest"
+_FAULTS = (DeltaError, OSError, pa.ArrowException)
+# Old versions are removed by `tidy` alone, which runs only after they have stopped being the published ones.
+_CONFIGURATION = {
+    "delta.logRetentionDuration": "interval 0 seconds",
+    "delta.deletedFileRetentionDuration": "interval 0 seconds",
+}
+_NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
+_ARROW_TYPES = {
+    str(schema.NAME): pa.string(),
+    str(schema.TEXT): pa.string(),
+    str(schema.TIME): pa.timestamp("us", "UTC"),
+    str(schema.LENGTH): pa.int64(),  # Delta has no lengths of time, so these are microseconds
+    str(schema.COUNT): pa.int32(),
+    str(schema.INDEX): pa.int32(),
+    str(schema.FLAG): pa.bool_(),
+    str(schema.NAMES): pa.list_(pa.string()),
+}
+
+
+class Lake:
+    def __init__(self, location: str, tables: Mapping[str, schema.Columns]) -> None:
+        scheme, _, rest = location.partition("://")
+        if rest and scheme not in STORE_SCHEMES:
+            raise InputError(f"A store is a folder, or a URL that starts with one of {', '.join(STORE_SCHEMES)}.")
+        is_local = not rest or scheme == "file"
+        self.folder = Path(rest or location).expanduser().resolve() if is_local else None
+        self.location = str(self.folder or location.rstrip("/"))
+        self.tables = tables
+
+    def uri(self, table: str) -> str:
+        # The prefix keeps vacuuming away from a neighbour's folder, such as an Airflow's own dags/.
+        return f"{self.location}/opskit_{table}"
+
+    def read(self, reading: Callable[[Snapshot], Result]) -> Result:
+        """`reading` of the published state. It starts again if a writer tidies that state away meanwhile."""
+        for _ in range(_READ_TRIES - 1):
+            try:
+                return reading(Snapshot(self))
+            except _FAULTS:
+                continue
+        with self._explained("read"):
+            return reading(Snapshot(self))
+
+    @contextmanager
+    def writing(self) -> Iterator[Transaction]:
+        with self._explained("write"), self._lock():
+            yield Transaction(self)
+
+    def _lock(self) -> AbstractContextManager[object]:
+        """The system's own lock, which dies with its process. An object store has none."""
+        if not self.folder:
+            return nullcontext()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return filelock.FileLock(self.folder / "writer.lock", timeout=_LOCK_SECONDS)
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except filelock.Timeout:
+            raise SourceError(f"Another process has been writing to {self.location} for {_LOCK_SECONDS} s.") from None
+        except _FAULTS as error:
+            detail = shorten(" ".join(str(error).split()), 300)
+            raise SourceError(
+                f"Cannot {verb} the store {self.location}, which is damaged, full or out of reach: {detail}"
+            ) from None
+
+
+class Snapshot:
+    """`state` is what the last writer published beside the tables; it is empty for a new store."""
+
+    def __init__(self, lake: Lake) -> None:
+        self.lake = lake
+        self.state: dict[str, Any] = {}
+        self._versions: dict[str, int] = {}
+        self._open: dict[str, DeltaTable] = {}
+        self._manifest = _open_if_present(lake.uri(_MANIFEST))
+        if self._manifest:
+            [file] = _files(lake, self._manifest, None).get_fragments()
+            [row] = _read_file(file, dict.fromkeys(["format", "versions", "state"]), None).to_pylist()
+            if row["format"] > FORMAT:
+                raise SourceError(
+                    f"The store {lake.location} is in format {row['format']}, from a newer opskit. Upgrade to open it."
+                )
+            self.state, self._versions = json.loads(row["state"]), json.loads(row["versions"])
+        elif _open_if_present(lake.uri(next(iter(lake.tables)))):
+            raise FileNotFoundError("its manifest is missing")
+
+    def _table(self, name: str) -> DeltaTable:
+        if name not in self._open:
+            self._open[name] = DeltaTable(self.lake.uri(name), version=self._versions[name])
+        return self._open[name]
+
+    def rows(
+        self,
+        name: str,
+        parts: Collection[str] | None = None,
+        where: ds.Expression | None = None,
+        only: list[str] | None = None,
+    ) -> pd.DataFrame:
+        """Opens only the files of `parts` whose statistics allow `where`."""
+        columns = {column: kind for column, kind in self.lake.tables[name].items() if not only or column in only}
+        if name not in self._versions or (parts is not None and not parts):
+            return conform((), columns)
+        files = _files(self.lake, self._table(name), parts).get_fragments(where)
+        with ThreadPoolExecutor(_READERS) as pool:
+            if not (pieces := list(pool.map(partial(_read_file, columns=columns, where=where), files))):
+                return conform((), columns)
+        table = pa.concat_tables(pieces)
+        for column in (column for column, kind in columns.items() if kind is schema.LENGTH):
+            table = table.set_column(table.column_names.index(column), column, table[column].cast(pa.duration("us")))
+        return conform(from_arrow(table), columns)
+
+
+class Transaction(Snapshot):
+    def __init__(self, lake: Lake) -> None:
+        super().__init__(lake)
+        self._written: dict[str, DeltaTable] = {}
+        if not self._manifest:  # written first, so that tables without one are known to be damage
+            self.publish({})
+
+    def replace(self, name: str, rows: pd.DataFrame, parts: Collection[str] | None = None) -> None:
+        """Replaces those partitions, each with one file, or else the whole table."""
+        uri, columns = self.lake.uri(name), self.lake.tables[name]
+        table = self._written.get(name) or _open_if_present(uri)
+        if table and name in self._versions and set(table.file_uris()) != set(self._table(name).file_uris()):
+            table.restore(self._versions[name], post_commithook_properties=_NO_HOOKS)
+        predicate = f"{PARTITION} in ({', '.join(map(repr, parts))})" if parts and name in self._versions else None
+        table = _overwrite(table or uri, _to_arrow(rows, columns), predicate)
+        self._written[name] = self._open[name] = table
+        self._versions[name] = table.version()
+
+    def publish(self, state: Mapping[str, Any]) -> None:
+        row = {"format": FORMAT, "versions": json.dumps(self._versions), "state": json.dumps(state)}
+        self._manifest = _overwrite(self._manifest or self.lake.uri(_MANIFEST), pa.Table.from_pylist([row]), None)
+        self.state = dict(state)
+        if self._manifest.version() % TIDY_EVERY == TIDY_EVERY - 1:
+            _tidy(self._manifest)
+            for name, version in self._versions.items():
+                # Tidying a later version would delete the log of the published one.
+                if (table := DeltaTable(self.lake.uri(name))).version() == version:
+                    _tidy(table)
+            self._written.clear()
+
+
+def _open_if_present(uri: str) -> DeltaTable | None:
+    try:
+        return DeltaTable(uri)
+    except TableNotFoundError:
+        return None
+
+
+def _files(lake: Lake, table: DeltaTable, parts: Collection[str] | None) -> ds.Dataset:
+    local = fs.SubTreeFileSystem(*reversed(fs.FileSystem.from_uri(table.table_uri))) if lake.folder else None
+    return table.to_pyarrow_dataset(None if parts is None else [(PARTITION, "in", sorted(parts))], local)
+
+
+def _read_file(file: ds.ParquetFileFragment, columns: schema.Columns, where: ds.Expression | None) -> pa.Table:
+    # Not through the dataset, whose use of statistics corrupts a dictionary column that is all null.
+    with file.filesystem.open_input_file(file.path) as stream:
+        names = [name for name, kind in columns.items() if kind is schema.NAME and name != PARTITION]
+        table = pq.ParquetFile(stream, read_dictionary=names, pre_buffer=False).read(use_threads=False)
+    if PARTITION in columns:
+        part = ds.get_partition_keys(file.partition_expression)[PARTITION]
+        table = table.append_column(PARTITION, pa.repeat(part, len(table)).dictionary_encode())
+    return (table if where is None else table.filter(where)).select(list(columns))
+
+
+def _to_arrow(rows: pd.DataFrame, columns: schema.Columns) -> pa.Table:
+    typed = conform(rows, columns)
+    return pa.table({name: pa.array(typed[name]).cast(_ARROW_TYPES[str(kind)]) for name, kind in columns.items()})
+
+
+def _overwrite(target: DeltaTable | str, rows: pa.Table, predicate: str | None) -> DeltaTable:
+    write_deltalake(
+        target,
+        rows,
+        mode="overwrite",
+        predicate=predicate,
+        partition_by=[PARTITION] if PARTITION in rows.column_names else None,
+        configuration=_CONFIGURATION if isinstance(target, str) else None,
+        writer_properties=WriterProperties(compression="ZSTD"),
+        commit_properties=CommitProperties(max_commit_retries=0),  # a second writer must fail, not merge
+        post_commithook_properties=_NO_HOOKS,
+    )
+    return DeltaTable(target) if isinstance(target, str) else target
+
+
+def _tidy(table: DeltaTable) -> None:
+    table.create_checkpoint()
+    table.cleanup_metadata()
+    table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True, post_commithook_properties=_NO_HOOKS)

@@ -1,0 +1,62 @@
+"""The store's tables, and how rows are spread over files."""
+
+from __future__ import annotations
+
+import zlib
+
+import pandas as pd
+import pyarrow.dataset as ds
+
+from opskit.history.frames import among, lookup, stack
+from opskit.history.schema import ATTEMPT_KEY, FLAG, NAME, OPEN_RUN_STATES, RUN_KEY, TABLES, TEXT, TIME, Columns, Tables
+from opskit.store.delta import PARTITION, Snapshot
+
+SHARDS = 8
+FOREVER = pd.Timestamp("2200-01-01", tz="UTC").as_unit("us")
+
+STORED: dict[str, Columns] = {
+    # For each DAG: every run from `since` to `synced_at` is here.
+    "coverage": {"dag_id": NAME, "since": TIME, "synced_at": TIME, "graph_read_at": TIME, "has_latest_runs": FLAG},
+    **{name: columns for name, columns in TABLES.items() if name != "attempts"},
+    "runs": {**TABLES["runs"], "active_until": TIME, PARTITION: NAME},
+    "task_instances": {**TABLES["task_instances"], PARTITION: NAME},
+    # Most tries are their task instance's present row, and are not stored twice.
+    "other_attempts": {**TABLES["attempts"], PARTITION: NAME},
+}
+
+
+def week_of(runs: pd.DataFrame, unknown: pd.Timestamp) -> pd.Series:
+    """The partition of new runs: the Monday before they were due."""
+    day = runs.due_at.fillna(unknown).dt.floor("D")
+    return (day - pd.to_timedelta(day.dt.dayofweek, unit="D")).dt.strftime("%Y-%m-%d").astype(TEXT)
+
+
+def task_part(runs: pd.DataFrame) -> pd.Series:
+    """The partition of each run's task rows: its week, and a shard of the DAGs."""
+    shards = {dag_id: f"_{zlib.crc32(dag_id.encode()) % SHARDS}" for dag_id in runs.dag_id.unique()}
+    return (runs[PARTITION].astype(TEXT) + runs.dag_id.astype(TEXT).map(shards).astype(TEXT)).astype(NAME)
+
+
+def read_tasks(snapshot: Snapshot, parts: set[str], where: ds.Expression | None = None) -> Tables:
+    instances, others = (
+        snapshot.rows(name, parts, where, only=list(TABLES[shape]))
+        for name, shape in (("task_instances", "task_instances"), ("other_attempts", "attempts"))
+    )
+    is_try = instances.started_at.notna() & ~among(instances, others, [*ATTEMPT_KEY, "started_at"])
+    present = instances[list(others)]
+    return {"task_instances": instances, "attempts": stack([present if is_try.all() else present[is_try], others])}
+
+
+def to_stored(tables: Tables) -> Tables:
+    """Run tables, in which each run has its partition, as they are stored."""
+    runs, instances, attempts = tables["runs"], tables["task_instances"], tables["attempts"]
+    active_until = runs[["due_at", "ended_at"]].max(axis=1).mask(runs.state.isin(OPEN_RUN_STATES), FOREVER)
+    placed = runs[RUN_KEY].assign(place=task_part(runs))
+    others = attempts[~among(attempts, instances, [*ATTEMPT_KEY, "state", "started_at"])]
+    return {
+        "runs": runs.assign(active_until=active_until),
+        **{
+            name: rows.assign(**{PARTITION: lookup(rows, placed, RUN_KEY, "place")})
+            for name, rows in (("task_instances", instances), ("other_attempts", others))
+        },
+    }

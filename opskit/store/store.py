@@ -1,0 +1,104 @@
+"""Store: the kept history of one Airflow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+import pyarrow.dataset as ds
+
+from opskit.errors import SourceError
+from opskit.history import BlindSpot, Coverage, History, Source, Window
+from opskit.history.frames import among, records, stack
+from opskit.history.schema import OPEN_RUN_STATES, RUN_KEY, RUN_TABLES, TABLES
+from opskit.history.window import LATEST_RUNS
+from opskit.sources.reader import Reader
+from opskit.store.delta import Lake, Snapshot
+from opskit.store.layout import STORED, read_tasks, task_part
+from opskit.store.sync import Sync
+from opskit.times import format_moment, parse_moment
+
+
+@dataclass(frozen=True)
+class Synced:
+    runs_read: int
+    blind_spots: tuple[BlindSpot, ...]
+
+
+class Store:
+    def __init__(self, location: str) -> None:
+        self._lake = Lake(location, STORED)
+        self.location = self._lake.location
+
+    def sync(
+        self, open_reader: Callable[[], Reader], window: Window, *, same_airflow: bool = False, thorough: bool = False
+    ) -> Synced:
+        """Covers `window`, up to now. A `thorough` sync looks for deleted runs before the window too."""
+        # The source is opened under the lock, so that a long wait does not leave its snapshot stale.
+        with self._lake.writing() as transaction, closing(open_reader()) as reader:
+            sync = Sync(transaction, reader, window, same_airflow=same_airflow)
+            sync.run(checks_whole_store=thorough)
+            return Synced(sync.runs_read, reader.distinct_blind_spots())
+
+    def synced_at(self) -> pd.Timestamp:
+        return self._lake.read(_synced_at)
+
+    def read(self, window: Window) -> History:
+        """At least the runs of `window`, as of the last sync."""
+        return self._lake.read(partial(_history, window))
+
+
+def _synced_at(snapshot: Snapshot) -> pd.Timestamp:
+    if not snapshot.state:
+        raise SourceError(
+            f"There is no store at {snapshot.lake.location}, or no sync has finished there. Run `opskit sync`."
+        )
+    return parse_moment(snapshot.state["synced_at"], "UTC")
+
+
+def _history(window: Window, snapshot: Snapshot) -> History:
+    as_of, state = _synced_at(snapshot), snapshot.state
+    tables = {name: snapshot.rows(name) for name in TABLES if name not in RUN_TABLES}
+    chosen = window.choose_dags(tables["dags"].dag_id)
+    of_dags = ds.field("dag_id").isin(chosen) if window.dags else ds.scalar(True)
+    runs = _runs(snapshot, window, chosen, of_dags)
+    some_runs = (
+        ds.field("run_id").isin(list(runs.run_id.unique())) if window.latest_runs and len(runs) else ds.scalar(True)
+    )
+    tasks = read_tasks(snapshot, set(task_part(runs)), of_dags & some_runs)
+    tasks = {
+        name: rows if (wanted := among(rows, runs, RUN_KEY)).all() else rows[wanted] for name, rows in tasks.items()
+    }
+
+    covered = snapshot.rows("coverage")
+    covered = covered[covered.dag_id.isin(chosen)]
+    since = max(window.since, covered.since.min()) if covered.since.notna().any() else window.since
+    spots = [BlindSpot(**spot) for spot in state["blind_spots"]]
+    for dag in records(covered[(covered.since > since) | ~(covered.synced_at >= min(as_of, window.until or as_of))]):
+        span = (
+            f"only {format_moment(dag.since, 'UTC')} to {format_moment(dag.synced_at, 'UTC')}" if dag.since else "none"
+        )
+        spots.append(BlindSpot("runs", f"The store holds {span} of them. Run `opskit sync --since DATE`.", dag.dag_id))
+    coverage = Coverage(
+        since=min(since, as_of),
+        until=as_of,
+        dags=() if state["patterns"] == ["*"] else tuple(state["patterns"]),
+        notes=tuple(state["notes"]),
+        blind_spots=tuple(spots),
+        gaps=tuple((parse_moment(start, "UTC"), parse_moment(end, "UTC")) for start, end in state["gaps"]),
+    )
+    return History(Source(**state["source"]), as_of, coverage, "UTC", runs=runs, **tasks, **tables)
+
+
+def _runs(snapshot: Snapshot, window: Window, chosen: list[str], of_dags: ds.Expression) -> pd.DataFrame:
+    due_by = (ds.field("due_at") <= window.until) | ds.field("due_at").is_null() if window.until else ds.scalar(True)
+    runs = snapshot.rows("runs", where=of_dags & due_by & (ds.field("active_until") >= window.since))
+    if window.latest_runs:
+        ended = runs.dag_id[(runs.run_type != "backfill") & ~runs.state.isin(OPEN_RUN_STATES)].value_counts()
+        if quiet := [dag_id for dag_id in chosen if ended.get(dag_id, 0) < LATEST_RUNS]:
+            older = ds.field("dag_id").isin(quiet) & (ds.field("active_until") < window.since)
+            runs = window.choose_runs(stack([runs, snapshot.rows("runs", where=older)]))
+    return runs

@@ -1,0 +1,209 @@
+"""Bringing the store up to date, asking the source only for what has changed."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+import pyarrow.dataset as ds
+
+from opskit.errors import InputError
+from opskit.history import BlindSpot, Window
+from opskit.history.frames import among, conform, in_key_order, lookup, records, stack
+from opskit.history.schema import OPEN_RUN_STATES, RUN_KEY, RUN_TABLES, SORT_ORDER, TABLES, TEXT, Tables
+from opskit.sources.reader import Poll, Reader, typed
+from opskit.store import merge
+from opskit.store.definitions import Definitions
+from opskit.store.delta import PARTITION, Transaction
+from opskit.store.layout import STORED, read_tasks, task_part, to_stored, week_of
+from opskit.times import now
+
+# Workers' clocks differ, and a row can be committed some time after it was dated.
+OVERLAP = pd.Timedelta(minutes=5)
+# The past is fetched and published in steps, which bounds memory and what a kill can waste.
+STEP = pd.Timedelta(days=35)
+# Where the source cannot say which graphs changed, this many are read again in turn.
+GRAPHS_IN_TURN = 30
+_SHORTEST_GAP = pd.Timedelta(days=1)
+_NO_RUNS = conform((), {name: TABLES["runs"][name] for name in RUN_KEY})
+
+
+class Sync:
+    def __init__(self, store: Transaction, reader: Reader, window: Window, *, same_airflow: bool = False) -> None:
+        self._store, self._reader, self._window, self._as_of = store, reader, window, now()
+        self._state: dict[str, Any] = {"patterns": [], "gaps": [], "blind_spots": [], "surplus": 0, **store.state}
+        remembered = self._state.get("source", {}).get("name", reader.source.name)
+        if remembered != reader.source.name and not same_airflow:
+            raise InputError(
+                f"The store {store.lake.location} holds the history of {remembered}, not of {reader.source.name}. "
+                "If these are the same Airflow, run `opskit sync --same-airflow` once; if not, use another store."
+            )
+        self._coverage = {row.dag_id: row._asdict() for row in records(store.rows("coverage"))}
+        listed = reader.dags()
+        self._chosen = window.choose_dags(dict.fromkeys([*listed.dag_id, *self._coverage]))
+        self._present = set(listed.dag_id) & set(self._chosen)
+        self._definitions = Definitions(store, listed, self._chosen, self._as_of, is_whole=not self._is_blind("dags"))
+        self._graphs_change_unseen = False
+        self.runs_read = 0
+
+    def run(self, *, checks_whole_store: bool) -> None:
+        self._read_graphs(self._graphs_due())
+        self._catch_up()
+        self._mark_deleted(pd.Timestamp(0, tz="UTC") if checks_whole_store else self._window.since)
+        self._definitions.keep_platform(self._reader.platform())
+        while self._extend_backward():
+            self._publish()
+        self._publish()
+
+    def _is_blind(self, table: str, dag_id: str | None = None) -> bool:
+        return any(spot.table == table and spot.dag_id in (None, dag_id) for spot in self._reader.blind_spots)
+
+    def _graphs_due(self) -> set[str]:
+        read_at = {d: at for d in self._present if (at := self._coverage.get(d, {}).get("graph_read_at"))}
+        if not read_at:
+            return self._present
+        changed = self._reader.changed_graphs(min(read_at.values()) - OVERLAP)
+        if changed is None:
+            self._graphs_change_unseen = True
+            return self._present - set(sorted(read_at, key=read_at.__getitem__)[GRAPHS_IN_TURN:])
+        for dag_id in set(read_at) - set(changed):
+            self._coverage[dag_id]["graph_read_at"] = self._as_of
+        return (self._present - set(read_at)) | (self._present & set(changed))
+
+    def _read_graphs(self, dag_ids: set[str]) -> None:
+        if dag_ids := dag_ids - self._definitions.reread:
+            self._definitions.take_graphs(self._reader.graphs(sorted(dag_ids), self._window.since))
+            for dag_id in dag_ids:
+                record = self._coverage.setdefault(dag_id, {"dag_id": dag_id})
+                record["graph_read_at"] = None if self._is_blind("tasks", dag_id) else self._as_of
+
+    def _groups(self, column: str) -> dict[Any, list[str]]:
+        groups: dict[Any, list[str]] = {}
+        for dag_id in sorted(self._present):
+            groups.setdefault(self._coverage.get(dag_id, {}).get(column), []).append(dag_id)
+        return groups
+
+    def _catch_up(self) -> None:
+        is_open = ds.field("state").isin(OPEN_RUN_STATES) & (ds.field("active_until") > self._as_of)
+        open_runs = self._store.rows("runs", where=is_open, only=RUN_KEY)
+        vanished = set() if self._is_blind("dags") else set(self._chosen) - self._present
+        self._keep(typed(**dict.fromkeys(RUN_TABLES, ())), open_runs[open_runs.dag_id.isin(vanished)])
+        for dag_id in vanished:
+            self._coverage[dag_id]["synced_at"] = self._as_of
+        for synced_at, dag_ids in self._groups("synced_at").items():
+            if synced_at is None:
+                continue
+            expected = open_runs[open_runs.dag_id.isin(dag_ids)]
+            fresh, complete = self._fetch(
+                Window(synced_at - OVERLAP), dag_ids, Poll(set(map(tuple, records(expected))))
+            )
+            self._read_graphs(set(fresh["runs"].dag_id) if self._graphs_change_unseen else set())
+            self._note_gap(synced_at, fresh, dag_ids)
+            self._keep(fresh, expected[expected.dag_id.isin(complete) & ~among(expected, fresh["runs"], RUN_KEY)])
+            for dag_id in complete:
+                self._coverage[dag_id]["synced_at"] = self._as_of
+
+    def _note_gap(self, synced_at: pd.Timestamp, fresh: Tables, dag_ids: list[str]) -> None:
+        """After a long pause, `db clean` may have taken runs that the store never saw."""
+        runs = fresh["runs"][among(fresh["runs"], fresh["task_instances"], RUN_KEY)]
+        resumes_at = runs.due_at[runs.due_at > synced_at].min()
+        if resumes_at - synced_at > _SHORTEST_GAP:
+            before = Window(synced_at - STEP, synced_at)
+            if self._reader.runs(before, self._definitions.of(dag_ids))["attempts"].empty:
+                self._state["gaps"].append([synced_at.isoformat(), resumes_at.isoformat()])
+
+    def _extend_backward(self) -> bool:
+        """Fetches one step of what the window needs and the store lacks. Returns whether more is left."""
+        more = False
+        # A DAG that is new to a store of every DAG is kept from as far back as the others.
+        known = [row["since"] for row in self._coverage.values() if row.get("since")]
+        wanted_by_new = min([self._window.since, *(known if self._state["patterns"] == ["*"] else ())])
+        for covered, group in self._groups("since").items():
+            wanted = wanted_by_new if covered is None else self._window.since
+            dag_ids = [
+                dag_id
+                for dag_id in group
+                if covered is None
+                or wanted < covered
+                or (self._window.latest_runs and not self._coverage[dag_id].get("has_latest_runs"))
+            ]
+            dag_ids = [d for d in dag_ids if not any(self._is_blind(table, d) for table in RUN_TABLES)]
+            if not dag_ids:
+                continue
+            step = min(wanted, covered or wanted)
+            if (nearer := (covered or self._as_of) - STEP) > wanted and self._reader.count_ended(
+                dag_ids, wanted, nearer
+            ):
+                step = nearer
+            latest_runs = self._window.latest_runs and step <= wanted
+            fresh, complete = self._fetch(Window(step, covered, latest_runs=latest_runs), dag_ids, None)
+            self._keep(fresh, _NO_RUNS)
+            for dag_id in complete:
+                record = self._coverage[dag_id]
+                record |= {"since": step, "synced_at": record.get("synced_at") or self._as_of}
+                record["has_latest_runs"] = latest_runs or bool(record.get("has_latest_runs"))
+            more |= step > self._window.since
+        return more
+
+    def _fetch(self, window: Window, dag_ids: list[str], poll: Poll | None) -> tuple[Tables, set[str]]:
+        """Whole runs, and the DAGs for which nothing was missed."""
+        fresh = self._reader.runs(window, self._definitions.of(dag_ids), poll)
+        self._definitions.take_links(fresh.pop("edges", None))
+        # Half of a run's task instances would read as the other half having been deleted.
+        partial = [dag_id for dag_id in dag_ids if self._is_blind("task_instances", dag_id)]
+        fresh = {name: rows[~rows.dag_id.isin(partial)] if partial else rows for name, rows in fresh.items()}
+        fresh = {name: conform(rows, TABLES[name]) for name, rows in fresh.items()}
+        self.runs_read += len(fresh["runs"])
+        return fresh, {d for d in dag_ids if not any(self._is_blind(table, d) for table in RUN_TABLES)}
+
+    def _mark_deleted(self, since: pd.Timestamp) -> None:
+        """No filter shows deletions, so counts are compared, and keys only if those differ."""
+        starts = [start for dag_id in self._chosen if (start := self._coverage.get(dag_id, {}).get("since"))]
+        if not starts or self._is_blind("dags"):
+            return
+        span, present = (max(since, min(starts)), self._as_of), sorted(self._present)
+        in_span = (ds.field("ended_at") >= span[0]) & (ds.field("ended_at") <= span[1]) & ~ds.field("is_deleted")
+        kept = self._store.rows("runs", where=in_span, only=RUN_KEY)
+        kept = kept[kept.dag_id.isin(self._chosen)]
+        count = self._reader.count_ended(present, *span)
+        if count - len(kept) != self._state["surplus"]:
+            deleted = kept[~among(kept, self._reader.list_ended(present, *span), RUN_KEY)]
+            self._keep(typed(**dict.fromkeys(RUN_TABLES, ())), deleted)
+            self._state["surplus"] = count - len(kept) + len(deleted)
+
+    def _keep(self, fresh: Tables, deleted: pd.DataFrame) -> None:
+        touched = stack([fresh["runs"][RUN_KEY], deleted[RUN_KEY]])
+        if touched.empty:
+            return
+        same_id = ds.field("run_id").isin(list(touched.run_id.unique()))
+        places = self._store.rows("runs", where=same_id, only=[*RUN_KEY, PARTITION])
+        part = (
+            lookup(fresh["runs"], places, RUN_KEY, PARTITION).astype(TEXT).fillna(week_of(fresh["runs"], self._as_of))
+        )
+        fresh = fresh | {"runs": conform(fresh["runs"].assign(**{PARTITION: part}), STORED["runs"])}
+        touched = stack([fresh["runs"][list(places)], places[among(places, deleted, RUN_KEY)]])
+        weeks, shards = set(touched[PARTITION]), set(task_part(touched))
+        kept = {"runs": self._store.rows("runs", weeks), **read_tasks(self._store, shards)}
+        for name, rows in to_stored(merge.merge_runs(kept, fresh, deleted)).items():
+            self._store.replace(
+                name, in_key_order(rows, SORT_ORDER.get(name, RUN_KEY)), weeks if name == "runs" else shards
+            )
+
+    def _publish(self) -> None:
+        self._definitions.write()
+        self._store.replace("coverage", conform(self._coverage.values(), STORED["coverage"]))
+        patterns = {*self._state["patterns"], *(self._window.dags or ["*"])}
+        earlier = [BlindSpot(**spot) for spot in self._state["blind_spots"]]
+        spots = [
+            *(s for s in earlier if s.dag_id and s.dag_id not in self._chosen),
+            *self._reader.distinct_blind_spots(),
+        ]
+        state = self._state | {
+            "source": asdict(self._reader.source),
+            "synced_at": self._as_of.isoformat(),
+            "patterns": ["*"] if "*" in patterns else sorted(patterns),
+            "notes": self._reader.notes,
+            "blind_spots": [asdict(spot) for spot in spots],
+        }
+        self._store.publish(state)

@@ -1,0 +1,22 @@
+"""python -m tests.bench [NAME...]. It restarts the lab, and wants an otherwise idle machine."""
+
+import sys
+
+from tests.bench import loading
+from tests.lab import postgres
+from tests.lab.airflow import RELEASES, Airflow
+
+BENCHMARKS = {
+    "rest3": lambda: loading.rest("3"),
+    "rest2": lambda: loading.rest("2"),
+    "database": loading.database,
+}
+
+for major in RELEASES:
+    Airflow(major).stop()
+print("| Work | Time | Peak memory | Baseline | Ratio |\n|-|-|-|-|-|")
+try:
+    for name in sys.argv[1:] or BENCHMARKS:
+        BENCHMARKS[name]()
+finally:
+    postgres.stop()

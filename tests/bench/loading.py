@@ -1,0 +1,78 @@
+"""Loading from real Airflows, with no scheduler running."""
+
+import tempfile
+from contextlib import contextmanager
+
+from uv import find_uv_bin
+
+from tests.bench.measure import measure, show
+from tests.lab import postgres
+from tests.lab.airflow import Airflow
+from tests.lab.processes import LAB, run
+
+LOGIN = {"OPSKIT_USERNAME": "viewer", "OPSKIT_PASSWORD": "viewer"}
+_CLIENTS = {"2": "apache-airflow-client<3", "3": "apache-airflow-client==3.3.*"}
+_PAGING = {
+    "2": """
+from airflow_client.client.api.task_instance_api import TaskInstanceApi
+api = TaskInstanceApi(client.ApiClient(client.Configuration(host=url + "/api/v1", username="viewer", password="viewer")))
+rows = []
+while page := api.get_task_instances("~", "~", limit=100, offset=len(rows), _check_return_type=False).task_instances:
+    rows += page
+""",
+    "3": """
+login = urllib3.request("POST", url + "/auth/token", json={"username": "viewer", "password": "viewer"}).json()
+api = client.TaskInstanceApi(client.ApiClient(client.Configuration(host=url, access_token=login["access_token"])))
+rows, cursor = [], ""
+while cursor is not None:
+    page = api.get_task_instances("~", "~", limit=100, cursor=cursor, order_by=["id"])
+    rows, cursor = rows + page.task_instances, page.next_cursor
+""",
+}
+_COLUMNS = """dag_id, run_id, task_id, map_index, state, try_number, queued_dttm, start_date, end_date, pool,
+    pool_slots, queue, hostname, operator, max_tries"""
+
+
+@contextmanager
+def filled(major, rows):
+    airflow = Airflow(major)
+    try:
+        airflow.start(workers=False)
+        airflow.fill(rows)
+        yield airflow
+    finally:
+        airflow.stop()
+
+
+def load(source, rows):
+    return f"assert len(opskit.load({str(source)!r}, days=30).task_instances) == {rows}"
+
+
+def rest(major, rows=100_000):
+    venv = LAB / f"venv-client-{major}"
+    run(find_uv_bin(), "venv", "--clear", venv)
+    run(find_uv_bin(), "pip", "install", "-p", venv, _CLIENTS[major])
+    with filled(major, rows) as airflow, tempfile.TemporaryDirectory() as store:
+        setup = f"import urllib3\nfrom airflow_client import client\nurl = {airflow.url!r}"
+        baseline = measure(f"{_PAGING[major]}assert len(rows) == {rows}", setup, times=1, python=venv / "bin/python")
+        name, statement = "apache-airflow-client", load(airflow.url, rows)
+        show(f"First load of {rows:,} over REST, Airflow {major}", measure(statement, **LOGIN), name, baseline)
+        measure(statement, times=1, OPSKIT_STORE=store, **LOGIN)
+        touch = "update task_instance set state = 'failed', updated_at = now() where dag_id = 'bulk_001' and run_id in"
+        airflow.sql(f"{touch} (select run_id from dag_run where dag_id = 'bulk_001' limit 5)")
+        show("The same with a store, 100 rows changed", measure(statement, OPSKIT_STORE=store, **LOGIN), name, baseline)
+
+
+def read_sql(airflow):
+    setup = f"import pandas, psycopg\nconnection = psycopg.connect({postgres.url(airflow.database)!r})"
+    return measure(f"pandas.read_sql('''select {_COLUMNS} from task_instance''', connection)", setup)
+
+
+def database(rows=1_000_000):
+    with filled("3", rows) as airflow, tempfile.TemporaryDirectory() as store:
+        airflow.web.stop()
+        airflow.sql("vacuum analyze")
+        baseline, statement = read_sql(airflow), load(airflow.database_url, rows)
+        show(f"Load of {rows:,} from PostgreSQL", measure(statement), "pandas.read_sql", baseline)
+        measure(statement, times=1, OPSKIT_STORE=store)
+        show(f"Opening {rows:,} from the store", measure(load(store, rows)), "pandas.read_sql", baseline)
