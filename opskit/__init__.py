@@ -7,12 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opskit.analysis.expected import expected_runs as expected_runs
     from opskit.analysis.findings import findings as findings
+    from opskit.analysis.forecast import forecast as forecast
+    from opskit.analysis.incidents import incidents as incidents
+    from opskit.analysis.review import review as review
     from opskit.analysis.sla import sla_status as sla_status
+    from opskit.analysis.waits import concurrency as concurrency
     from opskit.config import Sla as Sla
     from opskit.errors import OpskitError as OpskitError
     from opskit.history import History as History
     from opskit.loading import load as load
+    from opskit.plots.explanation import explain as explain
     from opskit.plots.gantt import plot_gantt as plot_gantt
     from opskit.plots.graph import plot_graph as plot_graph
     from opskit.plots.grid import plot_grid as plot_grid
@@ -25,6 +31,12 @@ _HOMES = {
     "OpskitError": "errors",
     "Report": "reporting.report",
     "Sla": "config",
+    "concurrency": "analysis.waits",
+    "expected_runs": "analysis.expected",
+    "explain": "plots.explanation",
+    "forecast": "analysis.forecast",
+    "incidents": "analysis.incidents",
+    "review": "analysis.review",
     "findings": "analysis.findings",
     "load": "loading",
     "plot_gantt": "plots.gantt",

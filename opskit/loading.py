@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import httpx
 import pandas as pd
@@ -26,6 +27,7 @@ from opskit.store import Store
 from opskit.times import Moment, format_moment, now, parse_moment
 
 DEFAULT_DAYS = 7
+BASELINE_DAYS = 15
 STALE_AFTER = pd.Timedelta(hours=1)
 
 
@@ -70,6 +72,11 @@ def load(
     if remote := remote_of(address, settings, auth):
         history = history.relabelled(logs=Logs(remote))
     return _with_real_coverage(history.within(window), window)
+
+
+def load_for_watching(source: str | None = None, *, days: float | None = None, **options: Any) -> History:
+    """What a report or a check needs: history enough for baselines, and each DAG's latest runs."""
+    return load(source, days=days or BASELINE_DAYS, latest_runs=True, **options)
 
 
 def _read_live(

@@ -18,3 +18,8 @@ def some(names: Iterable[str], most: int = 3) -> str:
 
 def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def facts(*parts: object) -> str:
+    """Those of `parts` that are not empty, on one line."""
+    return " · ".join(str(part) for part in parts if part)

@@ -17,8 +17,9 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 def test_the_public_names():
     assert sorted(opskit.__all__) == [
-        "History", "OpskitError", "Report", "Sla", "findings", "load",
-        "plot_gantt", "plot_graph", "plot_grid", "plot_sla", "plot_trend", "sla_status",
+        "History", "OpskitError", "Report", "Sla", "concurrency", "expected_runs", "explain", "findings", "forecast",
+        "incidents", "load",
+        "plot_gantt", "plot_graph", "plot_grid", "plot_sla", "plot_trend", "review", "sla_status",
     ]  # fmt: skip
     assert all(getattr(opskit, name).__doc__ for name in opskit.__all__)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from opskit.analysis.expected import Absences
 from opskit.analysis.graph import reachable, upstream_tasks
 from opskit.history import History
 from opskit.history.frames import among, records
@@ -32,12 +33,13 @@ _PHRASES = {
 class Blockers:
     def __init__(self, h: History, runs: pd.DataFrame) -> None:
         """Prepares to explain `runs`, given by dag_id and run_id."""
-        self._h = h
         unfinished = h.task_instances[h.task_instances.state.isin(list(_PHRASES))]
         self._instances: dict[tuple[str, str], list[Any]] = defaultdict(list)
         for row in records(unfinished[among(unfinished, runs, RUN_KEY)]):
             self._instances[row.dag_id, row.run_id].append(row)
         self._run_states = h.runs[among(h.runs, runs, RUN_KEY)].set_index(RUN_KEY).state.to_dict()
+        absences, dags = Absences(h), {dag.dag_id: dag for dag in records(h.dags)}
+        self._absent_reason = cache(lambda dag_id: absences.present_reason(dags[dag_id]))
         self._upstream = cache(lambda dag_id: upstream_tasks(h, dag_id))
 
     def of_run(self, dag_id: str, run_id: str, task_id: str | None) -> tuple[str | None, str]:
@@ -60,7 +62,5 @@ class Blockers:
         phrases = {"queued": "the run is still queued", "running": "no task it needs has been scheduled"}
         return None, phrases.get(run_state, "the run ended with work undone")
 
-    def of_absent_run(self, dag: Any) -> str:
-        if not dag.is_active:
-            return "no run created: the DAG is gone from Airflow"
-        return "no run created: the DAG is paused" if dag.is_paused else "no run created"
+    def of_absent_run(self, dag_id: str) -> str:
+        return ": ".join(filter(None, ["no run created", self._absent_reason(dag_id)]))

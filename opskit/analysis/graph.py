@@ -7,9 +7,12 @@ from collections.abc import Hashable, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
+import numpy as np
 import pandas as pd
 
 from opskit.history import History
+from opskit.history.frames import rows_of
+from opskit.history.replay import definition_at
 
 Node = TypeVar("Node", bound=Hashable)
 
@@ -20,15 +23,26 @@ _MOST_TELLING_FIRST = (
 )  # fmt: skip
 
 
-def upstream_tasks(h: History, dag_id: str) -> dict[str, list[str]]:
+def graph_of(h: History, dag_id: str, then: pd.Timestamp | None = None) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Each task's upstream tasks, and each one's trigger rule, as they were `then` (by default, now)."""
+    tasks, edges = rows_of(h.tasks, dag_id), rows_of(h.edges, dag_id)
+    if then is not None and not pd.isna(then):
+        tasks = definition_at(tasks, rows_of(h.past_tasks, dag_id, is_sorted=False), then)
+        edges = definition_at(edges, rows_of(h.past_edges, dag_id, is_sorted=False), then)
+    upstream: dict[str, list[str]] = {task: [] for task in tasks.task_id.tolist()}
+    for task, before, kind in zip(
+        *(edges[name].tolist() for name in ("task_id", "upstream_task_id", "kind")), strict=True
+    ):
+        if kind == "task":
+            upstream.setdefault(task, []).append(before)
+            upstream.setdefault(before, [])
+    return upstream, dict(zip(tasks.task_id.tolist(), tasks.trigger_rule.tolist(), strict=True))
+
+
+def upstream_tasks(h: History, dag_id: str, then: pd.Timestamp | None = None) -> dict[str, list[str]]:
     """Each task of the DAG, including any that ran but has left its graph, with the tasks it needs."""
-    ran = h.task_instances.task_id[h.task_instances.dag_id == dag_id].unique()
-    upstream: dict[str, list[str]] = {task: [] for task in (*h.tasks.task_id[h.tasks.dag_id == dag_id], *ran)}
-    edges = h.edges[(h.edges.dag_id == dag_id) & (h.edges.kind == "task")]
-    for task, before in zip(edges.task_id, edges.upstream_task_id, strict=True):
-        upstream.setdefault(task, []).append(before)
-        upstream.setdefault(before, [])
-    return upstream
+    upstream, _ = graph_of(h, dag_id, then)
+    return upstream | {task: [] for task in rows_of(h.task_instances, dag_id).task_id.unique() if task not in upstream}
 
 
 def in_order(upstream: Mapping[str, list[str]]) -> list[str]:
@@ -83,4 +97,6 @@ def fold_copies(instances: pd.DataFrame) -> pd.DataFrame:
 
 
 def is_sensor(rows: pd.DataFrame) -> pd.Series:
-    return rows.operator.str.contains("Sensor|sensor", na=False).astype(bool)
+    operators = rows.operator.array
+    by_code = np.array([*("sensor" in name.lower() for name in operators.categories), False])
+    return pd.Series(by_code[operators.codes], rows.index)

@@ -14,12 +14,14 @@ import pandas as pd
 
 from opskit.cron import ticks_around
 from opskit.history import History
-from opskit.history.frames import among, records
+from opskit.history.frames import among, records, rows_of
 from opskit.history.schema import RUN_KEY
 
 COMPUTABLE = ("cron", "interval")
 # This many runs in a row with a tick between each two means that the schedule was then another.
 _RUNS_ON_ANOTHER_SCHEDULE = 3
+_MOST_ABSENT_RUNS = 5000
+_NO_TIMES = pd.DatetimeIndex([], tz="UTC").as_unit("us")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,19 @@ class AbsentRun:
 
     due_at: pd.Timestamp
     is_certain: bool
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Due times in a row without a run, and that of the run that ended them, if one has."""
+
+    due: pd.DatetimeIndex
+    is_certain: bool
+    resumed_at: pd.Timestamp | None
+
+    @property
+    def is_open(self) -> bool:
+        return self.resumed_at is None
 
 
 class Schedules:
@@ -44,45 +59,69 @@ class Schedules:
         # Only the present state of a DAG can vouch for a History with no records at all.
         self._has_any_record = bool(self._first_record) or not h.is_replay
 
-    def vouches_for(self, dag_id: str, moment: pd.Timestamp, *, is_latest: bool) -> bool:
-        """Whether a run at `moment` would be in the History if there had been one.
+    def vouches_for(self, dag_id: str, moments: Any, *, is_latest: Any) -> Any:
+        """Whether a run at each of `moments` (or at the one) would be in the History if there had been one.
 
         Before its first run a DAG may not have existed, or its runs may have been cleaned away.
         """
-        coverage = self._h.coverage
-        if moment < coverage.since or coverage.is_blind("runs", dag_id) or dag_id in coverage.not_yet_on_record:
-            return False
-        if any(start <= moment <= end for start, end in coverage.gaps):
-            return False
-        return (
-            bool(moment >= self._first_record[dag_id])
-            if dag_id in self._first_record
-            else is_latest and self._has_any_record
+        coverage, first = self._h.coverage, self._first_record.get(dag_id)
+        is_on_record = not coverage.is_blind("runs", dag_id) and dag_id not in coverage.not_yet_on_record
+        vouched = (
+            (moments >= coverage.since)
+            & is_on_record
+            & (moments >= first if first else is_latest & self._has_any_record)
         )
+        for start, end in coverage.gaps:
+            vouched &= (moments < start) | (moments > end)
+        return vouched
 
     def absent_runs(self, dag_id: str, start: pd.Timestamp, end: pd.Timestamp) -> list[AbsentRun]:
         """The due times from `start` to `end`, which may be in the future, that have no run."""
-        dag = self.dags[dag_id]
-        due = self._due.get(dag_id, pd.DatetimeIndex([], tz="UTC").as_unit("us"))
-        announced = [dag.next_due_at] if dag.next_due_at and dag.next_due_at not in due else []
+        ticks, are_certain = self._absent(dag_id, start, end)
+        return list(map(AbsentRun, ticks[-_MOST_ABSENT_RUNS:], are_certain[-_MOST_ABSENT_RUNS:].tolist()))
+
+    def gaps(self, dag_id: str, end: pd.Timestamp) -> list[Gap]:
+        """The stretches of due times up to `end` that have no run."""
+        ticks, are_certain = self._absent(dag_id, self._h.coverage.since, end)
+        if not len(ticks):
+            return []
+        due = self._due.get(dag_id, _NO_TIMES)
+        next_run = due.searchsorted(ticks)
+        edges = [0, *np.flatnonzero(np.diff(next_run) | np.diff(are_certain)) + 1, len(ticks)]
+        return [
+            Gap(
+                ticks[first:stop],
+                bool(are_certain[first]),
+                due[next_run[first]] if next_run[first] < len(due) else None,
+            )
+            for first, stop in itertools.pairwise(edges)
+        ]
+
+    def first_owed(self, dag_id: str, gap: Gap) -> pd.Timestamp:
+        """When an open gap began, which is before the window if the DAG's last run was."""
+        runs = rows_of(self._h.runs, dag_id)
+        last_due = runs.due_at[(runs.run_type == "scheduled") & runs.ended_at.notna()].max()
+        if not last_due < self._h.coverage.since:
+            return gap.due[0]
+        return min([gap.due[0], *self._absent(dag_id, last_due, self._h.coverage.since)[0][:1]])
+
+    def _absent(self, dag_id: str, start: pd.Timestamp, end: pd.Timestamp) -> tuple[pd.DatetimeIndex, np.ndarray]:
+        dag, due = self.dags[dag_id], self._due.get(dag_id, _NO_TIMES)
+        announced = (
+            _NO_TIMES.insert(0, dag.next_due_at) if dag.next_due_at and dag.next_due_at not in due else _NO_TIMES
+        )
         if dag.schedule_kind not in COMPUTABLE:
-            is_known = not self._h.coverage.is_blind("runs", dag_id)
-            return [AbsentRun(tick, is_known) for tick in announced if start <= tick <= end]
-        seen = due[max(due.searchsorted(start) - 1, 0) :].union(pd.DatetimeIndex(announced, tz="UTC").as_unit("us"))
+            ticks = announced[(announced >= start) & (announced <= end)]
+            return ticks, np.full(len(ticks), not self._h.coverage.is_blind("runs", dag_id))
+        seen = due[max(due.searchsorted(start) - 1, 0) :].append(announced).sort_values()
         ticks, is_tick = self._ticks(dag, seen, start, end)
-        ticks = ticks[(ticks >= (dag.starts_at or start)) & (ticks <= (dag.ends_at or end))]
-        trusted_from = _in_force_since(ticks, seen, is_tick)
+        ticks = ticks[ticks.searchsorted(dag.starts_at or start) : ticks.searchsorted(dag.ends_at or end, "right")]
+        absent = ticks[(ticks >= start) & (ticks <= end) & ~np.isin(ticks.asi8, due.asi8)]
         past = ticks[ticks <= self._h.as_of]
         # The first tick after a DAG's start may only open its first data interval.
         latest = past[-1] if len(past) > bool(dag.starts_at and dag.starts_at >= start) else self._h.as_of
-        owed_from = min([latest, *announced])
-        return [
-            AbsentRun(
-                tick,
-                tick >= (trusted_from or tick) and self.vouches_for(dag_id, tick, is_latest=tick >= owed_from),
-            )
-            for tick in ticks[(ticks >= start) & (ticks <= end)].difference(due)
-        ]
+        vouched = self.vouches_for(dag_id, absent, is_latest=absent >= min([latest, *announced]))
+        return absent, vouched & (absent >= (_in_force_since(ticks, seen, is_tick) or start))
 
     def _ticks(
         self, dag: Any, seen: pd.DatetimeIndex, start: pd.Timestamp, end: pd.Timestamp
@@ -97,7 +136,7 @@ class Schedules:
         best: tuple[tuple[int, int], pd.DatetimeIndex, np.ndarray] | None = None
         for zone in itertools.chain(zones, () if dag.timezone else _distinct_zones(start.date(), end.date())):
             ticks = ticks_around(dag.schedule, zone, start, end)
-            is_tick = np.asarray(seen.isin(ticks) | (seen < ticks[0]) | (seen > ticks[-1]))
+            is_tick = np.asarray(np.isin(seen.asi8, ticks.asi8) | (seen < ticks[0]) | (seen > ticks[-1]))
             gaps = int(((ticks > seen[0]) & (ticks < seen[-1])).sum()) if len(seen) else 0
             score = (int(is_tick[::-1].cumprod().sum()), -gaps)
             if is_tick.all() and zone in zones:
@@ -112,7 +151,7 @@ def _in_force_since(ticks: pd.DatetimeIndex, seen: pd.DatetimeIndex, is_tick: np
     """The time from which runs agree with today's schedule, or None if they all do."""
     agreeing = seen[len(seen) - int(is_tick[::-1].cumprod().sum()) :]
     if len(agreeing) == 0:
-        return pd.Timestamp.max.tz_localize("UTC") if len(seen) else None
+        return seen[-1] + pd.Timedelta(days=36500) if len(seen) else None
     adjacent = np.flatnonzero(np.diff(ticks.searchsorted(agreeing)) <= 1)
     first_pair = adjacent[0] if len(adjacent) else len(agreeing) - 1
     if first_pair + 1 >= _RUNS_ON_ANOTHER_SCHEDULE:

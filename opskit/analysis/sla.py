@@ -6,12 +6,15 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from opskit.analysis.blockers import Blockers
 from opskit.analysis.deadlines import Deadline, Target, deadlines
 from opskit.analysis.milestones import Milestones, milestones
+from opskit.analysis.run_view import micros, moment_of
 from opskit.analysis.schedules import Schedules
+from opskit.analysis.simulation import Forecaster
 from opskit.config import Sla, read_settings
 from opskit.errors import InputError, suggestion
 from opskit.history import History, Window
@@ -23,6 +26,7 @@ from opskit.times import format_length
 Slas = Sla | Iterable[Sla] | None
 Row = dict[str, Any]
 
+AT_RISK_CHANCE = 0.5
 COLUMNS = {
     "dag_id": TEXT,
     "task_id": TEXT,
@@ -32,6 +36,7 @@ COLUMNS = {
     "deadline": TIME,
     "status": "category",
     "late_by": LENGTH,
+    "miss_chance": "float64",
     "reached_at": TIME,
     "is_open": FLAG,
     "blocked_by": TEXT,
@@ -52,8 +57,10 @@ def sla_status(h: History, slas: Slas = None) -> pd.DataFrame:
     return rows[list(COLUMNS)]
 
 
-def judge(h: History, slas: Slas = None) -> pd.DataFrame:
+def judge(h: History, slas: Slas = None, forecaster: Forecaster | None = None) -> pd.DataFrame:
     """As `sla_status`, but a refused SLA is a row, so that it does not take a whole report down."""
+    if not isinstance(h, History):
+        raise InputError(f"The first argument must be a History from opskit.load(), not {type(h).__name__}.")
     targets, rows = _targets(h, slas)
     if targets:
         schedules, reached = Schedules(h), milestones(h, {(t.dag_id, t.task_id) for t in targets})
@@ -66,7 +73,10 @@ def judge(h: History, slas: Slas = None) -> pd.DataFrame:
                 continue
             is_blind = h.coverage.is_blind("task_instances", target.dag_id)
             rows += [subject | _verdict(h, target, deadline, is_blind) for deadline in found]
-        _name_blockers(h, schedules, [row for row in rows if "needs_blocker" in row])
+        _name_blockers(h, [row for row in rows if "needs_blocker" in row])
+        _weigh_risks(
+            h, forecaster or Forecaster(h), [row for row in rows if row["status"] == "pending" and row["run_id"]]
+        )
     frame = conform(rows, _ALL_COLUMNS)
     return frame.sort_values([*TASK_KEY, "promise", "deadline"], ignore_index=True, kind="stable")
 
@@ -137,11 +147,8 @@ def _verdict(h: History, target: Target, deadline: Deadline, is_blind: bool) -> 
     if at and at < h.as_of:
         return row | {"status": "missed", "late_by": h.as_of - at, "is_open": True, "needs_blocker": True}
     if run:
-        return row | {
-            "status": "at_risk" if run.has_failed else "pending",
-            "is_open": True,
-            "needs_blocker": True,
-        }
+        status = "at_risk" if run.has_failed else "pending"
+        return row | {"status": status, "is_open": True, "needs_blocker": True}
     return row | {"status": "pending", "is_open": True, "reason": "no run yet"}
 
 
@@ -152,10 +159,32 @@ def _outcome(target: Target, run: Milestones, late_by: pd.Timedelta) -> str:
     return f"{event} {format_length(late_by)} {'late' if late_by.value > 0 else 'early'}"
 
 
-def _name_blockers(h: History, schedules: Schedules, rows: list[Row]) -> None:
+def _name_blockers(h: History, rows: list[Row]) -> None:
     blockers = Blockers(h, pd.DataFrame(rows, columns=RUN_KEY, dtype=str))
+    last_run = h.runs.groupby("dag_id").due_at.max().dropna().to_dict()
     for row in rows:
         if row["run_id"]:
             row["blocked_by"], row["reason"] = blockers.of_run(row["dag_id"], row["run_id"], row["task_id"])
         else:
-            row["reason"] = blockers.of_absent_run(schedules.dags[row["dag_id"]])
+            is_latest = row["deadline"] >= last_run.get(row["dag_id"], h.coverage.since)
+            row["reason"] = blockers.of_absent_run(row["dag_id"]) if is_latest else "no run created"
+
+
+def _weigh_risks(h: History, forecaster: Forecaster, rows: list[Row]) -> None:
+    for row in (row for row in rows if row["deadline"]):
+        outlook = forecaster.outlook(row["dag_id"], row["run_id"])
+        is_start = row["promise"].startswith("start")
+        times = (
+            (outlook.starts if is_start else outlook.tasks).get(row["task_id"])
+            if row["task_id"] or is_start
+            else outlook.run
+        )
+        if times is None:
+            continue
+        row["miss_chance"] = float((times > micros(row["deadline"])).mean())
+        if row["miss_chance"] >= AT_RISK_CHANCE:
+            expected = h.format(moment_of(np.median(times)))
+            row |= {
+                "status": "at_risk",
+                "reason": f"expected {expected}, with a {row['miss_chance']:.0%} chance of missing; {row['reason']}",
+            }

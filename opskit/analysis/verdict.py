@@ -18,9 +18,10 @@ class Verdict:
     text: str
 
 
-def verdict(h: History, found: pd.DataFrame, sla_results: pd.DataFrame) -> Verdict:
+def verdict(h: History, causes: pd.DataFrame, found: pd.DataFrame, sla_results: pd.DataFrame) -> Verdict:
+    """Counts the `causes`, and judges by the findings."""
     blind = found[found.kind == "blind_spot"]
-    problems = found[found.kind != "blind_spot"]
+    problems = causes[causes.kind != "blind_spot"]
     unknown_slas = int(((sla_results.status == "unknown") & ~sla_results.is_unusable).sum())
     parts = [
         f"{n:,} {status}" for status in ("new", "ongoing", "recovered") if (n := (problems.status == status).sum())

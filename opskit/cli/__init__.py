@@ -27,6 +27,15 @@ def _parser() -> argparse.ArgumentParser:
 
     command("doctor", "Check the settings, the connection to Airflow and mail.")
 
+    status = command("status", "Print what needs attention. Exits 0 if nothing does, 1 if so, 2 if it cannot tell.")
+    status.add_argument("--dags", metavar="GLOB", help="only these DAGs")
+
+    explain = command("explain", "Say where a run's time went, why it failed, and when it will land.")
+    explain.add_argument("dag")
+    explain.add_argument("run", nargs="?", help="a run id (default: the latest run)")
+    explain.add_argument("--task", help="only up to this task's end")
+    explain.add_argument("--days", type=float, help="how much history to load (default: 15)")
+
     report = command("report", "Run a report notebook, write it under reports/ and email it.")
     report.add_argument("notebook", nargs="?", default="daily_health", help="a name or a path (default: %(default)s)")
     sending = report.add_mutually_exclusive_group()

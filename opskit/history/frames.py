@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,10 @@ _DEFAULTS = {
 
 
 def conform(rows: Rows, columns: Columns) -> pd.DataFrame:
-    """Exactly these columns with these types. A column that `rows` lacks is missing throughout."""
+    """Exactly these columns with these types. A column that `rows` lacks is missing throughout.
+
+    `duration` is always end minus start, whatever `rows` say.
+    """
     frame = rows.reset_index(drop=True) if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows))
     blank = pd.Series(pd.Categorical.from_codes(np.full(len(frame), -1, "int8"), pd.Index([], dtype=TEXT)))
     typed = {}
@@ -31,6 +36,8 @@ def conform(rows: Rows, columns: Columns) -> pd.DataFrame:
         if default is not None and column.hasnans:
             column = fill(column, column.isna(), default)
         typed[name] = _cast(column, dtype)
+    if {"duration", "started_at", "ended_at"} <= typed.keys():
+        typed["duration"] = typed["ended_at"] - typed["started_at"]
     return pd.DataFrame(typed, copy=False)
 
 
@@ -71,7 +78,9 @@ def share_categories(frames: Iterable[pd.DataFrame]) -> None:
         categories = used[0].append(used[1:]).unique().sort_values()
         for frame, name in places:
             if not frame[name].cat.categories.equals(categories):
-                frame[name] = frame[name].cat.set_categories(categories)
+                # set_categories alone leaves an all-missing column with codes too narrow to compare.
+                codes = frame[name].array.set_categories(categories).codes
+                frame[name] = pd.Categorical.from_codes(codes, categories, validate=False)
 
 
 def _used_categories(column: pd.Series) -> pd.Index:
@@ -98,7 +107,16 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
 
 def records(frame: pd.DataFrame) -> list[Any]:
     """The rows as named tuples in which every missing value is None."""
-    return list(frame.astype(object).where(frame.notna(), None).itertuples(index=False))
+    columns = [
+        [None if missing else value for value, missing in zip(column.tolist(), column.isna().tolist(), strict=True)]
+        for _, column in frame.items()
+    ]
+    return list(map(_row_type(tuple(map(str, frame.columns)))._make, zip(*columns, strict=True)))
+
+
+@lru_cache(maxsize=256)
+def _row_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Row", names, rename=True)
 
 
 def _codes(column: pd.Series, other: pd.Series) -> tuple[np.ndarray, np.ndarray, int]:
@@ -150,3 +168,12 @@ def lookup(rows: pd.DataFrame, table: pd.DataFrame, key: list[str], column: str)
     is_last = ~pd.Index(theirs).duplicated("last")
     places = pd.Index(theirs[is_last]).get_indexer(own)
     return pd.Series(table[column].array[is_last].take(places, allow_fill=True), rows.index, name=column)
+
+
+def rows_of(frame: pd.DataFrame, dag_id: str, *, is_sorted: bool = True) -> pd.DataFrame:
+    """One DAG's rows of a History's table, found without a scan: all but the past_ tables are sorted by DAG."""
+    ids = frame.dag_id.array
+    if not is_sorted or dag_id not in ids.categories:
+        return frame[frame.dag_id == dag_id]
+    code = ids.codes.dtype.type(ids.categories.get_loc(dag_id))
+    return frame.iloc[ids.codes.searchsorted(code) : ids.codes.searchsorted(code, "right")]

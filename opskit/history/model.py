@@ -14,7 +14,7 @@ import pandas as pd
 from opskit.errors import InputError, suggestion
 from opskit.history import incident_file
 from opskit.history.coverage import Coverage, Source
-from opskit.history.frames import among, conform, in_key_order, records, share_categories
+from opskit.history.frames import among, conform, in_key_order, records, rows_of, share_categories
 from opskit.history.logs import Log, Logs, TryKey
 from opskit.history.replay import rewind
 from opskit.history.schema import ATTEMPT_KEY, ENDED_TRY_STATES, RUN_KEY, RUN_TABLES, SORT_ORDER, TABLES, Tables
@@ -53,8 +53,6 @@ class History:
         tables = {name: conform(getattr(self, name), columns) for name, columns in TABLES.items()}
         share_categories(tables.values())
         for name, table in tables.items():
-            if "duration" in table:
-                table["duration"] = table.ended_at - table.started_at
             object.__setattr__(self, name, in_key_order(table, SORT_ORDER[name]))
 
     @property
@@ -83,8 +81,8 @@ class History:
 
     def log(self, dag_id: str, run_id: str, task_id: str, map_index: int = -1, try_number: int | None = None) -> Log:
         """The end of one try's log (by default the last try's), fetched when first asked for."""
-        tries = self.attempts[(self.attempts.dag_id == dag_id) & (self.attempts.run_id == run_id)]
-        tries = tries[(tries.task_id == task_id) & (tries.map_index == map_index)]
+        tries = rows_of(self.attempts, dag_id)
+        tries = tries[(tries.run_id == run_id) & (tries.task_id == task_id) & (tries.map_index == map_index)]
         tries = tries if try_number is None else tries[tries.try_number == try_number]
         if tries.empty:
             return Log(problem="the task did not run")
@@ -146,7 +144,7 @@ class History:
 
     def run(self, dag_id: str, run_id: str | None = None) -> pd.Series | None:
         """The run so named, or else the DAG's latest; None if the DAG has no run here."""
-        runs = self.runs[self.runs.dag_id == self.dag(dag_id).dag_id]
+        runs = rows_of(self.runs, self.dag(dag_id).dag_id)
         if run_id is None:
             return None if runs.empty else runs.iloc[-1]
         found = runs[runs.run_id == run_id]

@@ -16,6 +16,7 @@ from opskit.history.tries import missing_tries
 from opskit.plots import style
 from opskit.plots.clock import Clock
 from opskit.times import format_length
+from opskit.words import facts
 
 ROW_HEIGHT = 26
 MOST_COPIES_SHOWN = 12
@@ -75,7 +76,9 @@ def _rows_and_bars(
     stretches = timeline(h, run)
     by_task = dict(list(stretches.groupby("task_id")))
     first_start = stretches.groupby("task_id").start.min().to_dict()
-    order = sorted(in_order(upstream_tasks(h, run.dag_id)), key=lambda task: first_start.get(task, h.as_of))
+    order = sorted(
+        in_order(upstream_tasks(h, run.dag_id, run.ended_at)), key=lambda task: first_start.get(task, h.as_of)
+    )
     copies_of = dict(list(instances.groupby("task_id")))
     folded = {task.task_id: task for task in records(fold_copies(instances))}
     rows: list[dict[str, str]] = []
@@ -119,7 +122,7 @@ def _note(state: str, bars: list[Any]) -> str:
         total("running") + (f" in {tries} tries" if tries > 1 else "") if tries else total("queued"),
         f"{wait} retry wait" if (wait := total("retry_wait")) else "",
     ]
-    return " · ".join(filter(None, parts))
+    return facts(*parts)
 
 
 def _add_bars(figure: go.Figure, h: History, clock: Clock, bars: pd.DataFrame) -> None:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 
-from opskit.analysis.graph import fold_copies, upstream_tasks
+from opskit.analysis.graph import fold_copies, graph_of, upstream_tasks
 from opskit.analysis.timeline import of_run
 from opskit.history import History
 from opskit.history.frames import records
 from opskit.plots import style
 from opskit.plots.layout import Layout, Point, lay_out, text_width
 from opskit.times import format_length
-from opskit.words import shorten
+from opskit.words import facts, shorten
 
 _FONT_SIZE, _BOX_HEIGHT, _PADDING = 12, 40, 12
 _COMFORTABLE_WIDTH, _LEAST_WIDTH, _LEAST_SCALE = 1000, 640, 0.75
@@ -31,18 +31,20 @@ class Box:
 
 def plot_graph(h: History, dag_id: str, run_id: str | None = None) -> go.Figure:
     """The DAG's dependency graph, coloured by task state in one run (the latest by default)."""
-    run, upstream = h.run(dag_id, run_id), upstream_tasks(h, dag_id)
+    run = h.run(dag_id, run_id)
+    then = None if run is None or run_id is None else run.ended_at
+    upstream = upstream_tasks(h, dag_id, then)
     title = f"{dag_id}: dependencies"
     if not upstream:
         return style.message_figure(h, title, "The source has no tasks for this DAG.")
     folded = {} if run is None else {t.task_id: t for t in records(fold_copies(of_run(h.task_instances, run)))}
-    defined = set(h.tasks.task_id[h.tasks.dag_id == dag_id])
+    defined = set(graph_of(h, dag_id, then)[1])
     boxes = {}
     for task_id in upstream:
         if task := folded.get(task_id):
             length = format_length((task.ended_at or h.as_of) - task.started_at) if task.started_at else ""
             words = [style.look(task.state).label, task.progress or length]
-            detail = " · ".join(filter(None, words))
+            detail = facts(*words)
             started = task.started_at and f"started {h.format(task.started_at, seconds=True)}, try {task.try_number}"
             boxes[task_id] = Box(task_id, detail, task.state, style.hover(task_id, detail, started))
         elif task_id in defined:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from html import escape
 
+import pandas as pd
 import plotly.graph_objects as go
 
 from opskit.history import History
-from opskit.words import shorten
+from opskit.words import facts, shorten
 
 INK, MUTED, GRID = "#1f2933", "#616e7c", "#e4e7eb"
 BLUE, SKY, VERMILION, ORANGE, PURPLE, GREY = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#a9569a", "#9aa5b1"
@@ -70,8 +71,8 @@ def hover(*lines: object) -> str:
 
 
 def new_figure(h: History, title: str, detail: str = "", *, plot_height: float = 240) -> go.Figure:
-    facts = [detail, f"as of {h.format(h.as_of)}", "demo data" if h.source.is_demo else ""]
-    facts.append("" if h.coverage.is_complete else "INCOMPLETE: see coverage")
+    about = [detail, f"as of {h.format(h.as_of)}", "demo data" if h.source.is_demo else ""]
+    about.append("" if h.coverage.is_complete else "INCOMPLETE: see coverage")
     axis = {
         "gridcolor": GRID,
         "linecolor": GRID,
@@ -85,7 +86,7 @@ def new_figure(h: History, title: str, detail: str = "", *, plot_height: float =
             "title": {
                 "text": text(title),
                 "subtitle": {
-                    "text": text(" · ".join(filter(None, facts))),
+                    "text": text(facts(*about)),
                     "font": {"size": 12, "color": MUTED},
                 },
                 "font": {"size": 16, "weight": 600},
@@ -150,3 +151,9 @@ def add_marks(figure: go.Figure, state: str, x: object, y: object, hovers: objec
         hoverinfo="text",
         cliponaxis=False,
     )
+
+
+def unit_for(longest: pd.Timedelta) -> tuple[pd.Timedelta, str]:
+    """The unit in which an axis up to `longest` reads well, and its name."""
+    name = "Hours" if longest > pd.Timedelta(hours=4) else "Minutes" if longest > pd.Timedelta(minutes=4) else "Seconds"
+    return pd.Timedelta(**{name.lower(): 1}), name

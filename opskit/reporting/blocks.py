@@ -37,6 +37,7 @@ class Item:
     text: str
     detail: str = ""
     url: str | None = None
+    lines: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Items:
     def as_table(self) -> Table:
         return Table(
             ["status", "summary", "detail", "url"],
-            [[i.label, i.text, i.detail, i.url or ""] for i in self.rows],
+            [[i.label, " ".join([i.text, *i.lines]), i.detail, i.url or ""] for i in self.rows],
         )
 
 

@@ -12,7 +12,7 @@ from email.utils import make_msgid
 from typing import Any, ClassVar
 
 from opskit.notify.mail import new_message
-from opskit.reporting.blocks import Chart, Items, Section, Table, Text
+from opskit.reporting.blocks import Chart, Item, Items, Section, Table, Text
 from opskit.reporting.png import plain, to_png
 from opskit.reporting.render import render
 from opskit.words import count, shorten
@@ -103,7 +103,7 @@ def _shortened(section: Section, most_rows: int, attachments: dict[str, Table]) 
             continue
         most = min(block.most, most_rows)
         if isinstance(block, Items):
-            blocks.append(Items([replace(row, text=shorten(row.text, _LONGEST_CELL)) for row in block.rows[:most]]))
+            blocks.append(Items([_short_item(row) for row in block.rows[:most]]))
         else:
             blocks.append(
                 Table(
@@ -117,3 +117,8 @@ def _shortened(section: Section, most_rows: int, attachments: dict[str, Table]) 
             attachments[name] = block.as_table()
             blocks.append(Text(f"{len(block.rows) - most:,} more: the full list is attached as {name}.", is_small=True))
     return replace(section, blocks=blocks)
+
+
+def _short_item(item: Item) -> Item:
+    text, detail, *lines = (shorten(part, 2 * _LONGEST_CELL) for part in (item.text, item.detail, *item.lines))
+    return replace(item, text=text, detail=detail, lines=tuple(lines))

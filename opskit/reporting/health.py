@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-import pandas as pd
-
 from opskit.analysis.checks.late import subject_of
+from opskit.analysis.explain import explain
 from opskit.analysis.links import link
+from opskit.analysis.situation import Situation
 from opskit.history import History
 from opskit.history.frames import records
 from opskit.plots.style import look
 from opskit.reporting.blocks import Block, Item, Items, Text
 from opskit.times import format_length
-from opskit.words import count, some
+from opskit.words import count, facts, some
 
+_MOST_EFFECTS = 3
 _SEVERITY_TONES = {"critical": "bad", "warning": "warning", "info": "good"}
 _STATUS_TONES = {
     "missed": "bad",
@@ -26,33 +27,67 @@ _STATUS_TONES = {
 }
 
 
-def finding_list(h: History, found: pd.DataFrame, if_none: str) -> Block:
-    return Items([_finding_item(h, row) for row in records(found)]) if len(found) else Text(if_none)
+def action_block(situation: Situation) -> Block:
+    still_open = records(situation.attention[situation.attention.status != "recovered"])
+    items = [_item(situation.history, row) for row in still_open]
+    return Items(items) if items else Text("Nothing that opskit checked needs action.")
 
 
-def _finding_item(h: History, row: Any) -> Item:
-    kind = row.kind.replace("_", " ").replace("sla", "SLA")
-    details = [row.owner and f"Owner {row.owner}", row.since and f"since {h.format(row.since)}"]
+def _item(h: History, row: Any) -> Item:
+    kind = row.kind.replace("_", " ").replace("sla", "SLA").replace("dag", "DAG")
     label, tone = (
         (kind, "unknown") if row.kind == "blind_spot" else (f"{row.status} · {kind}", _SEVERITY_TONES[row.severity])
     )
-    return Item(label, tone, row.summary, " · ".join(filter(None, details)), row.url)
+    others = [owner for owner in row.owners or () if owner not in (row.owner or "")]
+    details = [
+        row.owner and f"Owner {row.owner}",
+        others and f"also affects {some(others)}",
+        row.since and f"since {h.format(row.since)}",
+    ]
+    effects = list(row.effects or ())
+    effects[_MOST_EFFECTS:] = [f"And {len(effects) - _MOST_EFFECTS:,} more."] * (len(effects) > _MOST_EFFECTS)
+    return Item(label, tone, row.summary, facts(*details), row.url, tuple(effects))
 
 
-def failure_blocks(h: History, found: pd.DataFrame, since: pd.Timestamp) -> list[Block]:
-    ended = h.runs[h.runs.ended_at >= since]
-    failures = found[found.kind.isin(["failed", "hidden_failure"])]
+def failure_blocks(situation: Situation) -> list[Block]:
+    h, attention = situation.history, situation.attention
+    ended = h.runs[h.runs.ended_at >= situation.period.since]
     tally = f"{count(len(ended), 'run')} ended in this period, of which {(ended.state == 'failed').sum():,} failed."
-    still_open = (failures.status != "recovered").sum()
-    tally += f" Still failing, and listed above: {still_open:,}." if still_open else ""
-    recovered = failures[failures.status == "recovered"]
-    return [Text(tally), *([finding_list(h, recovered, "")] if len(recovered) else [])]
+    recovered = [
+        _item(h, row) for row in records(attention[(attention.status == "recovered") & (attention.kind != "sla_miss")])
+    ]
+    return [Text(tally), *([Items(recovered)] if recovered else [])]
 
 
-def sla_blocks(h: History, results: pd.DataFrame, has_slas: bool) -> list[Block]:
-    """A line for each SLA that was not kept, with its worst result; those that were kept share one."""
+def forecast_block(situation: Situation) -> Block:
+    h, items = situation.history, []
+    for row in records(situation.forecast.sort_values(["at_risk", "p50"], ascending=[False, True])):
+        text = (
+            f"{row.dag_id} should land about {h.format(row.p50)}."
+            if row.p50
+            else f"{row.dag_id} has no forecast: {row.note}."
+        )
+        details = [
+            row.p50 and f"Likely from {h.format(row.p10)} to {h.format(row.p90)}",
+            row.miss_chance is not None and f"{row.miss_chance:.0%} chance of missing {h.format(row.deadline)}",
+            row.p50 and row.note,
+        ]
+        look = ("at risk", "warning") if row.at_risk else ("running", "quiet")
+        items.append(Item(*look, text, facts(*details), link(h.source, row.dag_id, row.run_id)))
+    return Items(items, most=5) if items else Text("No run is open.")
+
+
+def sla_blocks(situation: Situation) -> list[Block]:
+    """A line for each SLA that was not kept, with its worst result and why; those that were kept share one."""
+    h, results = situation.history, situation.sla_results
     if results.empty:
-        return [Text("No SLA had a deadline in this period." if has_slas else "No SLA was checked, since none is set.")]
+        return [
+            Text(
+                "No SLA was checked, since none is set."
+                if situation.judged.empty
+                else "No SLA had a deadline in this period."
+            )
+        ]
     tally = results.status.value_counts()
     summary = ", ".join(f"{tally[status]:,} {look(status).label}" for status in _STATUS_TONES if tally.get(status))
     owners = {dag.dag_id: dag.owner for dag in records(h.dags)}
@@ -60,14 +95,16 @@ def sla_blocks(h: History, results: pd.DataFrame, has_slas: bool) -> list[Block]
     by_sla = defaultdict(list)
     for row in sorted(decided, key=lambda row: list(_STATUS_TONES).index(row.status)):
         by_sla[subject_of(row), row.promise].append(row)
-    items = [_sla_item(h, rows, owners) for rows in by_sla.values() if rows[0].status != "met"]
+    broken = [rows for rows in by_sla.values() if rows[0].status != "met"]
+    items = [_sla_item(h, rows, owners, explains=place < Items.most) for place, rows in enumerate(broken)]
     kept = sorted(subject for (subject, _), rows in by_sla.items() if rows[0].status == "met")
     items += [Item("met", "good", f"On time: {some(kept, 12)}.")] if kept else []
     return [Text(f"Deadlines: {summary}."), Items(items)]
 
 
-def _sla_item(h: History, rows: list[Any], owners: dict[str, str | None]) -> Item:
+def _sla_item(h: History, rows: list[Any], owners: dict[str, str | None], *, explains: bool) -> Item:
     row = rows[0]
+    is_late_run = row.status == "missed" and row.run_id and (row.reached_at or row.run_is_open)
     late = f"{format_length(row.late_by)} late; " if row.status == "missed" and row.is_open else ""
     times = f", {sum(other.status == row.status for other in rows)} of {len(rows)}" if len(rows) > 1 else ""
     details = [
@@ -79,8 +116,9 @@ def _sla_item(h: History, rows: list[Any], owners: dict[str, str | None]) -> Ite
         look(row.status).label + times,
         _STATUS_TONES[row.status],
         f"{subject_of(row)} ({row.promise}): {late}{row.reason}",
-        " · ".join(filter(None, details)),
+        facts(*details),
         link(h.source, row.dag_id, row.run_id, row.task_id) if row.dag_id in owners else None,
+        (explain(h, row.dag_id, row.run_id, task=row.task_id).sentence,) if explains and is_late_run else (),
     )
 
 

@@ -11,22 +11,20 @@ from pathlib import Path
 import pandas as pd
 from IPython import get_ipython
 
-from opskit.analysis.findings import ONE_DAY, findings_from
-from opskit.analysis.sla import Slas, judge
-from opskit.analysis.verdict import verdict
+from opskit.analysis.situation import Situation
+from opskit.analysis.sla import Slas
 from opskit.config import read_settings
 from opskit.files import write_whole
 from opskit.history import History
-from opskit.loading import load
+from opskit.loading import load_for_watching
 from opskit.notify.mail import parse_addresses
 from opskit.plots.trend import plot_trend
 from opskit.reporting import email, health, render
 from opskit.reporting.blocks import Banner, Section, Text, to_block
 from opskit.reporting.period import day_bounds
-from opskit.times import Moment, parse_moment
+from opskit.times import Moment
 from opskit.workspace import new_output
 
-BASELINE_DAYS = 14
 _LEVEL_TONES = {"action": "bad", "unknown": "unknown", "warning": "warning", "healthy": "good"}
 
 
@@ -57,12 +55,12 @@ class Report:
     ) -> None:
         h = self.history = history
         self.title = title
-        self.since = max(h.as_of - ONE_DAY if since is None else parse_moment(since, h.timezone), h.coverage.since)
-        judged = judge(h, slas)
-        self._has_slas = not judged.empty
-        self._sla_results = judged[~(judged[["deadline", "reached_at"]].max(axis=1) < self.since)]
-        self.findings = findings_from(h, judged, self.since)
-        self.verdict = verdict(h, self.findings, self._sla_results)
+        self.situation = Situation(h, slas, since)
+        self.since, self.findings, self.verdict = (
+            self.situation.period.since,
+            self.situation.findings,
+            self.situation.verdict,
+        )
         self.sections: list[Section] = []
         period = f"{title}: {h.format(self.since)} to {h.format(h.as_of, year=True)} · {h.source}"
         self.add("", Banner(self.verdict.text, _LEVEL_TONES[self.verdict.level]), Text(period, is_small=True))
@@ -73,14 +71,7 @@ class Report:
     ) -> Report:
         """Loads what a daily report needs: the last 24 hours, or a calendar `day`, and history before it."""
         since, until = day_bounds(day, read_settings().timezone) if day else (None, None)
-        history = load(
-            source or None,
-            days=BASELINE_DAYS,
-            until=until,
-            dags=dags or None,
-            latest_runs=True,
-            progress=False,
-        )
+        history = load_for_watching(source or None, until=until, dags=dags or None, progress=False)
         return cls(history, since=since)
 
     @property
@@ -99,17 +90,18 @@ class Report:
             render.show(section)
 
     def add_actions(self) -> None:
-        still_open = self.findings[self.findings.status != "recovered"]
-        self.add(
-            "Needs action",
-            health.finding_list(self.history, still_open, "Nothing that opskit checked needs action."),
-        )
+        """What is wrong now, one item for each cause."""
+        self.add("Needs action", health.action_block(self.situation))
 
     def add_failures(self) -> None:
-        self.add("Failures", *health.failure_blocks(self.history, self.findings, self.since))
+        """How many runs failed in the period, and what has recovered."""
+        self.add("Failures", *health.failure_blocks(self.situation))
 
     def add_slas(self) -> None:
-        self.add("SLA results", *health.sla_blocks(self.history, self._sla_results, self._has_slas))
+        self.add("SLA results", *health.sla_blocks(self.situation))
+
+    def add_forecasts(self) -> None:
+        self.add("Still running", health.forecast_block(self.situation))
 
     def add_import_errors(self) -> None:
         self.add("Import errors", *health.import_error_blocks(self.history))

@@ -192,7 +192,9 @@ def _open_if_present(uri: str) -> DeltaTable | None:
 
 def _files(lake: Lake, table: DeltaTable, parts: Collection[str] | None) -> ds.Dataset:
     local = fs.SubTreeFileSystem(*reversed(fs.FileSystem.from_uri(table.table_uri))) if lake.folder else None
-    return table.to_pyarrow_dataset(None if parts is None else [(PARTITION, "in", sorted(parts))], local)
+    return table.to_pyarrow_dataset(
+        filesystem=local, file_pruning_predicate=None if parts is None else [(PARTITION, "in", sorted(parts))]
+    )
 
 
 def _read_file(file: ds.ParquetFileFragment, columns: schema.Columns, where: ds.Expression | None) -> pa.Table:

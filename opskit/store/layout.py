@@ -28,7 +28,7 @@ STORED: dict[str, Columns] = {
 def week_of(runs: pd.DataFrame, unknown: pd.Timestamp) -> pd.Series:
     """The partition of new runs: the Monday before they were due."""
     day = runs.due_at.fillna(unknown).dt.floor("D")
-    return (day - pd.to_timedelta(day.dt.dayofweek, unit="D")).dt.strftime("%Y-%m-%d").astype(TEXT)
+    return (day - pd.to_timedelta(day.dt.day_of_week, unit="D")).dt.strftime("%Y-%m-%d").astype(TEXT)
 
 
 def task_part(runs: pd.DataFrame) -> pd.Series:

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.bench import loading
+from tests.bench import accuracy, analysis, loading
 from tests.lab import postgres
 from tests.lab.airflow import RELEASES, Airflow
 
@@ -10,6 +10,8 @@ BENCHMARKS = {
     "rest3": lambda: loading.rest("3"),
     "rest2": lambda: loading.rest("2"),
     "database": loading.database,
+    "analysis": analysis.speed,
+    "accuracy": accuracy.show,
 }
 
 for major in RELEASES:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from uv import find_uv_bin
 
-from tests.bench.measure import measure, show
+from tests.bench.measure import IMPORTS, measure, show
 from tests.lab import postgres
 from tests.lab.airflow import Airflow
 from tests.lab.processes import LAB, run
@@ -15,7 +15,8 @@ _CLIENTS = {"2": "apache-airflow-client<3", "3": "apache-airflow-client==3.3.*"}
 _PAGING = {
     "2": """
 from airflow_client.client.api.task_instance_api import TaskInstanceApi
-api = TaskInstanceApi(client.ApiClient(client.Configuration(host=url + "/api/v1", username="viewer", password="viewer")))
+settings = client.Configuration(host=url + "/api/v1", username="viewer", password="viewer")
+api = TaskInstanceApi(client.ApiClient(settings))
 rows = []
 while page := api.get_task_instances("~", "~", limit=100, offset=len(rows), _check_return_type=False).task_instances:
     rows += page
@@ -76,3 +77,11 @@ def database(rows=1_000_000):
         show(f"Load of {rows:,} from PostgreSQL", measure(statement), "pandas.read_sql", baseline)
         measure(statement, times=1, OPSKIT_STORE=store)
         show(f"Opening {rows:,} from the store", measure(load(store, rows)), "pandas.read_sql", baseline)
+        read = f"{IMPORTS}\nh = opskit.load({store!r}, days=30)"
+        sla = "[opskit.Sla('*', finish_within='1h')]"
+        show(
+            f"findings over {rows:,}, an SLA on each DAG",
+            measure(f"opskit.findings(h, {sla})", read),
+            "pandas.read_sql",
+            baseline,
+        )

@@ -1,5 +1,6 @@
 """A real Airflow on PostgreSQL, running the DAGs in ./dags. Accounts: admin/admin and viewer/viewer."""
 
+import datetime as dt
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import httpx
 from uv import find_uv_bin
 
+from opskit.sources.rest.api import path_of
 from tests.lab import postgres
 from tests.lab.processes import LAB, Daemon, free_port, run, wait_for
 
@@ -126,12 +128,23 @@ class Airflow:
         headers = {"Authorization": f"Bearer {login.json()['access_token']}"}
         return httpx.Client(base_url=f"{self.url}/api/v2", headers=headers, timeout=120)
 
-    def trigger(self, *dag_ids):
+    def trigger(self, *dag_ids, logical_date=None):
         """Starts a run of each DAG, and returns their ids."""
-        body = {} if self.major == "2" else {"logical_date": None}
+        body = {} if self.major == "2" and not logical_date else {"logical_date": logical_date}
         with self.client() as admin:
             replies = [admin.post(f"/dags/{dag_id}/dagRuns", json=body).raise_for_status() for dag_id in dag_ids]
         return [reply.json()["dag_run_id"] for reply in replies]
+
+    def mark(self, dag_id, run_id, task_id, state):
+        body = {"new_state": state} | ({"dry_run": False} if self.major == "2" else {})
+        with self.client() as admin:
+            admin.patch(
+                path_of("dags", dag_id, "dagRuns", run_id, "taskInstances", task_id), json=body
+            ).raise_for_status()
+
+    def clear(self, dag_id, run_id):
+        with self.client() as admin:
+            admin.post(path_of("dags", dag_id, "dagRuns", run_id, "clear"), json={"dry_run": False}).raise_for_status()
 
     def wait_until_idle(self):
         busy = """select 1 from dag_run
@@ -141,6 +154,8 @@ class Airflow:
     def play(self):
         """Runs every scenario DAG once."""
         self.trigger(*(dag_id for (dag_id,) in self.sql("select dag_id from dag_tag where name = 'play'")))
+        self.wait_until_idle()
+        self.trigger("awaited", "waiter", logical_date=dt.datetime.now(dt.UTC).isoformat())
         self.wait_until_idle()
         wait_for("overrun", lambda: self.sql("select 1 from dag_run where dag_id = 'overrun' and state = 'failed'"))
 

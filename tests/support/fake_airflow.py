@@ -65,7 +65,12 @@ class FakeAirflow(WebServer):
             return self._page(
                 request, "task_instances", self._random.sample(rows, len(rows)) if self.shuffles else rows
             )
-        return Reply(200, self.replies[path]) if path in self.replies else Reply(404, {"detail": "Not found"})
+        if found := re.fullmatch(r"/dags/([^/]+)/dagRuns/([^/]+)", path):
+            runs = [run for run in self.runs if (run["dag_id"], run["dag_run_id"]) == found.groups()]
+            return Reply(200, runs[0]) if runs else Reply(404, {"detail": "Not found"})
+        if path not in self.replies:
+            return Reply(404, {"detail": "Not found"})
+        return Reply(200, self.replies[path], {"Content-Type": request.headers["Accept"]})
 
     def _issue_token(self, request):
         if request.arguments != {"username": "viewer", "password": self.password}:

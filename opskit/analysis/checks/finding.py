@@ -11,7 +11,7 @@ import pandas as pd
 class Finding:
     """It began at `since`, if that is known, and is over if it has an `until`.
 
-    `subject` tells apart findings of one kind about the same DAG and task.
+    `subject` tells apart findings of one kind about the same DAG and task, and `dags` are any others that it is about.
     """
 
     kind: str
@@ -23,3 +23,14 @@ class Finding:
     since: pd.Timestamp | None = None
     until: pd.Timestamp | None = None
     subject: str = ""
+    dags: tuple[str, ...] = ()
+
+    @property
+    def all_dags(self) -> tuple[str, ...]:
+        return (*filter(None, [self.dag_id]), *self.dags)
+
+    @property
+    def key(self) -> str:
+        """The same for as long as the trouble lasts. A pool's is its own, whichever DAG is first in its queue."""
+        about = [] if self.dags and self.subject else [self.dag_id, self.task_id]
+        return ":".join([self.kind, *(name or "" for name in about), self.subject])

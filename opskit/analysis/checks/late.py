@@ -1,4 +1,4 @@
-"""sla_miss, and the blind_spot of an SLA that cannot be judged."""
+"""sla_miss, at_risk, and the blind_spot of an SLA that cannot be judged."""
 
 from __future__ import annotations
 
@@ -24,6 +24,10 @@ def check(h: History, since: pd.Timestamp, judged: pd.DataFrame) -> Iterator[Fin
     for row in records(judged[judged.is_unusable]):
         summary = f"{subject_of(row)} was not checked ({row.promise}). {row.reason}"
         yield Finding("blind_spot", "warning", summary, row.dag_id, task_id=row.task_id, subject=row.promise)
+
+    for row in records(judged[judged.status == "at_risk"].drop_duplicates(_SLA)):
+        summary = f"{subject_of(row)} may miss {h.format(row.deadline)} ({row.promise}): {row.reason}."
+        yield Finding("at_risk", "warning", summary, row.dag_id, row.run_id, row.task_id, h.as_of, subject=row.promise)
 
     # A miss that will never land is over once a later run of the same SLA has.
     next_landing = judged.groupby(_SLA, dropna=False).reached_at.bfill()

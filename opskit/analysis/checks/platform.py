@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from opskit.analysis.checks.finding import Finding
+from opskit.analysis.import_errors import dags_in_file
 from opskit.history import History
 from opskit.history.frames import among, records
 from opskit.history.schema import RUN_KEY
@@ -22,18 +23,21 @@ _CONSEQUENCES = {
 }
 
 
-def dags_in_file(h: History, file: str) -> list[str]:
-    """Airflow 3 names a broken file relative to its bundle, and a DAG's file in full."""
-    return list(h.dags.dag_id[(h.dags.file == file) | h.dags.file.astype(str).str.endswith(f"/{file}")])
-
-
 def check(h: History, since: pd.Timestamp) -> Iterator[Finding]:
     for error in records(h.import_errors):
         dags = dags_in_file(h, error.file)
         affected = f" This affects {some(dags)}." if dags else ""
         summary = f"{PurePosixPath(error.file).name} cannot be imported: {shorten(error.error, 300)}"
         only_dag = dags[0] if len(dags) == 1 else None
-        yield Finding("import_error", "critical", f"{summary.rstrip('.')}.{affected}", only_dag, subject=error.file)
+        yield Finding(
+            "import_error",
+            "critical",
+            f"{summary.rstrip('.')}.{affected}",
+            only_dag,
+            since=error.first_seen_at,
+            subject=error.file,
+            dags=tuple(dags),
+        )
 
     for part in records(h.health[h.health.status != "healthy"]):
         heard = f", last heard from {h.format(part.last_heartbeat_at)}" if part.last_heartbeat_at else ""

@@ -12,7 +12,9 @@ import pandas as pd
 from opskit.cron import ticks_around
 from opskit.history import Coverage, History, Source
 from opskit.history.coverage import DEMO
+from opskit.history.logs import Logs
 from opskit.sources.demo.company import DAGS, POOLS, Dag
+from opskit.sources.demo.logs import DemoRemote
 from opskit.sources.demo.simulation import Instance, Run, Simulation
 from opskit.sources.demo.trouble import BROKEN_FILE, BROKEN_TRACEBACK, Trouble
 from opskit.sources.normalise import edge, import_error_columns, schedule_columns
@@ -48,7 +50,8 @@ def history(as_of: pd.Timestamp) -> History:
             for name in ("dag_processor", "metadatabase", "scheduler", "triggerer")
         ],
     }
-    return History(Source(DEMO), as_of, Coverage(since, as_of), **tables)
+    h = History(Source(DEMO), as_of, Coverage(since, as_of), **tables)
+    return h.relabelled(logs=Logs(DemoRemote(h.attempts)))
 
 
 def _simulate(since: pd.Timestamp, until: pd.Timestamp, trouble: Trouble) -> list[Run]:

@@ -34,7 +34,7 @@ class Trouble:
         return warehouse_outage or broken_since_yesterday or hidden_by_cleanup or flaky
 
     def slowdown(self, dag_id: str, task: Task, started: float) -> float:
-        slowed = (dag_id, task.task_id) == ("recommendations", "build_features") and started >= self._ago(9)
+        slowed = (dag_id, task.task_id) == ("recommendations", "build_features") and started >= self._ago(6)
         return 2.2 if slowed else 1.0
 
     def never_created(self, dag_id: str, due: float) -> bool:

@@ -1,5 +1,7 @@
 """Situations that an Airflow monitor has to read correctly. Loads on Airflow 2.11 and 3."""
 
+import os
+import signal
 import time
 from datetime import timedelta
 
@@ -14,6 +16,7 @@ if airflow.__version__.startswith("2"):
     from airflow.operators.empty import EmptyOperator
     from airflow.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.sensors.date_time import DateTimeSensorAsync
+    from airflow.sensors.external_task import ExternalTaskSensor
     from airflow.sensors.python import PythonSensor
     from airflow.utils.task_group import TaskGroup
 
@@ -23,6 +26,7 @@ else:
     from airflow.providers.standard.operators.empty import EmptyOperator
     from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
+    from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
     from airflow.providers.standard.sensors.python import PythonSensor
     from airflow.sdk import DAG, Asset, TaskGroup, task
 
@@ -129,3 +133,35 @@ with scenario("every_ten_minutes", timedelta(minutes=10), ()):
     EmptyOperator(task_id="tick")
 with scenario("paused", "@hourly", (), is_paused_upon_creation=True):
     EmptyOperator(task_id="tick")
+
+# For tests that mark, clear and delete runs.
+with scenario("plaything", tags=()):
+    sleep("step", 0)
+
+# The run is stopped by its own timeout, so no task fails.
+with scenario("times_out", dagrun_timeout=timedelta(seconds=15)):
+    sleep("long", 40) >> sleep("never", 1)
+
+# The task's process is killed, so it logs no traceback.
+with scenario("killed"):
+
+    @task
+    def hungry():
+        print("loading the whole table", flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    hungry()
+
+# A sensor waits for another DAG's run of the same logical date. Tests trigger the two together.
+with scenario("awaited", tags=()):
+    sleep("build", 8)
+with scenario("waiter", tags=()):
+    ExternalTaskSensor(task_id="wait", external_dag_id="awaited", poke_interval=1) >> sleep("use", 1)
+
+# Fails for good the first time, and passes once someone clears it.
+with scenario("fails_once", tags=()):
+    (
+        sleep("before", 0)
+        >> BashOperator(task_id="step", bash_command="test {{ ti.try_number }} -gt 1")
+        >> sleep("after", 0)
+    )

@@ -1,0 +1,285 @@
+"""Are we getting better, and which fixes would pay back most?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opskit.analysis import trends
+from opskit.analysis.expected import expected_runs
+from opskit.analysis.failures import failures
+from opskit.analysis.links import link
+from opskit.analysis.milestones import milestones
+from opskit.analysis.run_view import micros
+from opskit.analysis.sla import Slas, judge
+from opskit.analysis.waits import Pools, concurrency
+from opskit.errors import InputError
+from opskit.history import History
+from opskit.history.frames import among, conform, lookup, records
+from opskit.history.schema import COUNT, FAILED_STATES, LENGTH, OPEN_RUN_STATES, RUN_KEY, TASK_KEY, TEXT
+from opskit.times import format_length
+from opskit.words import count
+
+MINUTES_FOR_A_PAGE = 30
+MINUTES_FOR_A_SLOT_HOUR = 10
+LEAST_RUNS_FOR_A_DEADLINE = 5
+_MINUTE, _HOUR = pd.Timedelta(minutes=1), pd.Timedelta(hours=1)
+_RATES = {"on_time": ("met", "deadlines"), "first_try": ("first_try_runs", "runs")}
+_FIX = {"dag_id": TEXT, "task_id": TEXT, "owner": TEXT, "problem": TEXT, "evidence": TEXT}
+_COSTS = {"late_minutes": "float64", "pages": COUNT, "slot_hours": "float64"}
+
+
+def review(h: History, slas: Slas = None, *, days: float | None = None) -> Review:
+    """The last `days` (by default, the later half of the History) against as many before them."""
+    covered = h.as_of - h.coverage.since
+    if days is not None and not days > 0:
+        raise InputError(f"days must be above 0, not {days!r}.")
+    length = covered / 2 if days is None else min(pd.Timedelta(days=days), covered)
+    return Review(h, judge(h, slas), h.as_of - length)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Review:
+    history: History
+    _judged: pd.DataFrame
+    since: pd.Timestamp
+
+    def reliability(self, by: str = "owner") -> pd.DataFrame:
+        """By "dag_id", "owner" or "tag": rates beside their counts, and beside the period before.
+
+        `runs` are scheduled or triggered by an asset, and include the `missing` ones.
+        """
+        if by not in ("dag_id", "owner", "tag"):
+            raise InputError(f'by must be "dag_id", "owner" or "tag", not {by!r}.')
+        h = self.history
+        names = {
+            "dag_id": lambda d: [d.dag_id],
+            "owner": lambda d: (d.owner or "").split(", "),
+            "tag": lambda d: list(d.tags if d.tags is not None else ()),
+        }
+        groups = pd.DataFrame(
+            [(d.dag_id, name or "(none)") for d in records(h.dags) for name in names[by](d) or [None]],
+            columns=["dag_id", "group"],
+            dtype=str,
+        )
+        now, before = (
+            self._figures(groups, *span)
+            for span in ((self.since, h.as_of), (self.since - (h.as_of - self.since), self.since))
+        )
+        table = now.join(before[["on_time", "first_try", "time_to_recover"]].add_suffix("_before"))
+        order = [
+            "on_time",
+            "on_time_before",
+            "met",
+            "deadlines",
+            "first_try",
+            "first_try_before",
+            "first_try_runs",
+            "runs",
+            "missing",
+        ]
+        order += ["time_to_recover", "time_to_recover_before", "recoveries", "manual_runs", "backfills"]
+        return table[order].sort_values(["on_time", "first_try"]).rename_axis(by).reset_index()
+
+    def _figures(self, groups: pd.DataFrame, start: pd.Timestamp, end: pd.Timestamp) -> pd.DataFrame:
+        def tally(rows: pd.DataFrame, at: str) -> pd.DataFrame:
+            return rows[(rows[at] >= start) & (rows[at] < end)].astype({"dag_id": str}).merge(groups)
+
+        runs, missing, outages = (
+            tally(self._runs, "due_at"),
+            tally(self._missing, "due_at"),
+            tally(self._episodes, "failed_at"),
+        )
+        deadlines = tally(self._judged[self._judged.status.isin(["met", "missed"])], "deadline")
+        regular = runs[runs.run_type.isin(["scheduled", "asset_triggered"])]
+        counted = {
+            "met": deadlines[deadlines.status == "met"],
+            "deadlines": deadlines,
+            "first_try_runs": regular[regular.is_clean],
+            "runs": pd.concat([regular, missing]),
+            "missing": missing,
+            "recoveries": outages[outages.recovered_at.notna()],
+            "manual_runs": runs[runs.run_type.isin(["manual", "operator_triggered"])],
+            "backfills": runs[runs.run_type == "backfill"],
+        }
+        index = pd.Index(groups.group.unique())
+        table = pd.DataFrame(
+            {name: rows.group.value_counts().reindex(index, fill_value=0) for name, rows in counted.items()}
+        )
+        recovery = (outages.recovered_at - outages.failed_at).groupby(outages.group).median().reindex(index)
+        return table.assign(
+            time_to_recover=recovery, **{rate: table[part] / table[whole] for rate, (part, whole) in _RATES.items()}
+        )
+
+    @cached_property
+    def _runs(self) -> pd.DataFrame:
+        h, instances = self.history, self.history.task_instances
+        runs = h.runs[~h.runs.state.isin([*OPEN_RUN_STATES, "unknown"]) & among(h.runs, instances, RUN_KEY)]
+        troubled = instances[(instances.try_number > 1) | instances.state.isin(FAILED_STATES)]
+        return runs.assign(is_clean=(runs.state == "success") & ~among(runs, troubled, RUN_KEY))
+
+    @cached_property
+    def _missing(self) -> pd.DataFrame:
+        expected = expected_runs(self.history)
+        return expected[(expected.status == "missing") & ~expected.reason.str.contains("paused|is gone", na=False)]
+
+    @cached_property
+    def _failures(self) -> pd.DataFrame:
+        return (found := failures(self.history))[~found.is_backfill]
+
+    @cached_property
+    def _episodes(self) -> pd.DataFrame:
+        return self._failures.sort_values("failed_at").drop_duplicates([*TASK_KEY, "recovered_at"])
+
+    @cached_property
+    def slowdowns(self) -> pd.DataFrame:
+        return trends.slowdowns(self.history)
+
+    @cached_property
+    def flaky(self) -> pd.DataFrame:
+        return trends.retries(self.history, self.since).sort_values("time_lost", ascending=False, ignore_index=True)
+
+    @cached_property
+    def contention(self) -> pd.DataFrame:
+        """For each task that waited for a full pool: how often, for how long in all, and who held it."""
+        h, load = self.history, concurrency(self.history)
+        full = load.pool[(load.in_use >= load.limit).fillna(False).astype(bool)].unique()
+        tries = h.attempts[
+            h.attempts.pool.isin(full) & (h.attempts.try_number == 1) & (h.attempts.queued_at >= self.since)
+        ]
+        ends = (
+            h.task_instances[among(h.task_instances, tries, RUN_KEY)]
+            .groupby([*RUN_KEY, "task_id"], as_index=False)
+            .ended_at.max()
+        )
+        parents = tries[[*RUN_KEY, "task_id"]].drop_duplicates().merge(h.edges[h.edges.kind == "task"])
+        parents = parents.merge(ends.rename(columns={"task_id": "upstream_task_id"})).sort_values(
+            "ended_at", na_position="first"
+        )
+        ready = lookup(tries, parents, [*RUN_KEY, "task_id"], "ended_at").fillna(
+            lookup(tries, h.runs, RUN_KEY, "started_at")
+        )
+        tries = tries.assign(ready=ready, waited=tries.queued_at - ready).sort_values("waited")
+        pools, rows = Pools(h), []
+        for row in records(
+            tries[tries.waited > pd.Timedelta(seconds=5)].drop_duplicates([*RUN_KEY, "task_id"], keep="last")
+        ):
+            if wait := pools.wait(row.pool, micros(row.ready), micros(row.queued_at)):
+                rows.append(row._asdict() | {"held_by": wait.holders[0] if wait.holders else None})
+        waits = conform(rows, {"dag_id": TEXT, "task_id": TEXT, "pool": TEXT, "waited": LENGTH, "held_by": TEXT})
+        table = waits.groupby([*TASK_KEY, "pool"], as_index=False).agg(
+            waits=("waited", "size"), waited=("waited", "sum"), held_by=("held_by", "last")
+        )
+        return table.sort_values("waited", ascending=False, ignore_index=True)
+
+    def fixes(self, most: int = 5) -> pd.DataFrame:
+        """The fixes that would have saved most in the period: late minutes, 30 for each page, 10 for each slot-hour."""
+        h, table = self.history, conform(self._candidates(), _FIX | _COSTS).fillna(dict.fromkeys(_COSTS, 0))
+        table["owner"] = (
+            lookup(table, h.tasks, TASK_KEY, "owner")
+            .astype(TEXT)
+            .fillna(lookup(table, h.dags, ["dag_id"], "owner").astype(TEXT))
+        )
+        table["payback"] = (
+            table.late_minutes
+            + MINUTES_FOR_A_PAGE * table.pages.astype(int)
+            + MINUTES_FOR_A_SLOT_HOUR * table.slot_hours
+        )
+        table = table.sort_values("payback", ascending=False, ignore_index=True).head(most).round(1)
+        return table.assign(url=[link(h.source, dag_id) for dag_id in table.dag_id])
+
+    def _candidates(self) -> Iterator[dict[str, Any]]:
+        h = self.history
+        failed = h.attempts[(h.attempts.state == "failed") & (h.attempts.ended_at >= self.since)]
+        wasted = (failed.groupby(TASK_KEY).duration.sum() / _HOUR).to_dict()
+        for row in records(self.flaky):
+            evidence = f"Needed a retry in {row.retried:,} of {count(row.runs, 'run')}."
+            yield row._asdict() | {
+                "problem": "flaky",
+                "evidence": evidence,
+                "late_minutes": row.time_lost / _MINUTE,
+                "slot_hours": wasted.get(row[:2]),
+            }
+        for row in records(self.slowdowns):
+            extra = (row.now - row.usual) * row.runs * min((h.as_of - self.since) / (h.as_of - row.since), 1)
+            evidence = f"From {format_length(row.usual)} to {format_length(row.now)} since {h.format(row.since)}."
+            yield row._asdict() | {
+                "problem": "slower",
+                "evidence": evidence,
+                "late_minutes": extra / _MINUTE,
+                "slot_hours": extra / _HOUR,
+            }
+        for row in records(self.contention):
+            waited = f"{format_length(row.waited)} for pool {row.pool} in {count(row.waits, 'run')}"
+            evidence = f"Waited {waited}, last behind {row.held_by}."
+            yield row._asdict() | {
+                "problem": "waits for a pool",
+                "evidence": evidence,
+                "late_minutes": row.waited / _MINUTE,
+            }
+        recent = self._failures[self._failures.failed_at >= self.since]
+        for (dag_id, task_id), rows in recent.groupby(TASK_KEY, dropna=False):
+            unaided = (rows.recovered_at.notna() & ~rows.is_cleared).sum()
+            evidence = f"Failed in {count(len(rows), 'run')}" + (
+                f"; {unaided:,} passed later with no clear." if unaided else "."
+            )
+            yield {
+                "dag_id": dag_id,
+                "task_id": task_id,
+                "problem": "fails",
+                "evidence": evidence,
+                "pages": len(rows),
+                "slot_hours": wasted.get((dag_id, task_id)),
+            }
+
+    @cached_property
+    def landings(self) -> pd.DataFrame:
+        """How long after it was due each regular run first finished; missing if it never did."""
+        found = milestones(self.history, {(dag_id, None) for dag_id in self.history.dags.dag_id})
+        regular = set(self.history.runs.dag_id[self.history.runs.run_type != "manual"].unique())
+        rows = (
+            {"dag_id": dag_id, "took": run.finished_at and run.finished_at - run.due_at}
+            for (dag_id, _), runs in found.items()
+            for run in runs
+            if run.due_at
+            and not run.is_open
+            and run.has_task_rows
+            and (run.run_type != "manual" or dag_id not in regular)
+        )
+        return conform(rows, {"dag_id": TEXT, "took": LENGTH})
+
+    def deadlines(self, share: float = 0.95) -> pd.DataFrame:
+        """For each DAG, the `finish_within` that `share` of its runs would have met, over the whole History.
+
+        No deadline helps a run that failed, so `would_have_held` also counts those.
+        """
+        if not 0 < share <= 1:
+            raise InputError(f"share must be above 0 and at most 1, such as 0.95, not {share!r}.")
+        rows = []
+        for dag_id, took in self.landings.groupby("dag_id").took:
+            landed = took.dropna().sort_values()
+            if len(landed) < LEAST_RUNS_FOR_A_DEADLINE:
+                rows.append({"dag_id": dag_id, "runs": len(took), "note": "too few good runs"})
+                continue
+            within = landed.iloc[min(int(np.ceil(share * len(took))), len(landed)) - 1].ceil("min")
+            rows.append(
+                {
+                    "dag_id": dag_id,
+                    "finish_within": within,
+                    "would_have_held": (took <= within).mean(),
+                    "runs": len(took),
+                }
+            )
+        return conform(
+            rows, {"dag_id": TEXT, "finish_within": LENGTH, "would_have_held": "float64", "runs": COUNT, "note": TEXT}
+        )
+
+    def __repr__(self) -> str:
+        h = self.history
+        length = format_length(h.as_of - self.since)
+        return f"Review of {h.format(self.since)} to {h.format(h.as_of)}, against the {length} before"

@@ -1,0 +1,53 @@
+"""Everything that a report, a command or an alert says about one History, worked out once."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import pandas as pd
+
+from opskit.analysis.findings import ONE_DAY, Period, collect, table_of
+from opskit.analysis.forecast import forecast_from
+from opskit.analysis.incidents import incidents_from
+from opskit.analysis.simulation import Forecaster
+from opskit.analysis.sla import Slas, judge
+from opskit.analysis.verdict import Verdict, verdict
+from opskit.history import History
+from opskit.times import Moment
+
+
+class Situation:
+    """For the period from `since`, by default the History's last 24 hours."""
+
+    def __init__(self, h: History, slas: Slas = None, since: Moment | None = None) -> None:
+        self.history, self._forecaster = h, Forecaster(h)
+        self.period = Period.of(h, h.as_of - ONE_DAY if since is None else since)
+        self.judged = judge(h, slas, self._forecaster)
+        self._found = collect(h, self.judged, self.period)
+
+    @cached_property
+    def sla_results(self) -> pd.DataFrame:
+        return self.judged[~(self.judged[["deadline", "reached_at"]].max(axis=1) < self.period.since)]
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        return table_of(self.history, self._found, self.period)
+
+    @cached_property
+    def incidents(self) -> pd.DataFrame:
+        return incidents_from(self.history, self._found, self.period)
+
+    @cached_property
+    def forecast(self) -> pd.DataFrame:
+        return forecast_from(self.history, self.judged, self._forecaster)
+
+    @cached_property
+    def attention(self) -> pd.DataFrame:
+        """The incidents, then the findings that belong to none: slow and flaky tasks."""
+        loose = self.findings[self.findings.kind.isin(["slow", "flaky"])]
+        rows = pd.concat([self.incidents, loose], ignore_index=True)
+        return rows.sort_values("status", key=lambda status: status == "recovered", kind="stable", ignore_index=True)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return verdict(self.history, self.attention, self.findings, self.sla_results)

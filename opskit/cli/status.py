@@ -1,0 +1,30 @@
+"""opskit status"""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+
+from opskit.analysis.situation import Situation
+from opskit.cli import EXIT_ERROR
+from opskit.cli.output import json_rows, printable
+from opskit.history.frames import records
+from opskit.loading import load_for_watching
+from opskit.words import facts
+
+_EXIT_CODES = {"healthy": 0, "warning": 1, "action": 1, "unknown": EXIT_ERROR}
+
+
+def run(arguments: Namespace) -> int:
+    h = load_for_watching(dags=arguments.dags)
+    situation = Situation(h)
+    verdict = situation.verdict
+    if arguments.json:
+        about = {"source": str(h.source), "as_of": h.as_of.isoformat(), "level": verdict.level, "verdict": verdict.text}
+        print(json.dumps(about | {"findings": json_rows(situation.findings)}))
+    else:
+        print(verdict.text, f"{h.source}, as of {h.format(h.as_of)}", sep="\n")
+        for row in records(situation.findings):
+            details = facts(row.owner, row.url)
+            print(printable(f"\n{row.status} {row.kind}: {row.summary}" + (f"\n  {details}" if details else "")))
+    return _EXIT_CODES[verdict.level]

@@ -1,0 +1,90 @@
+"""Each scenario DAG gets the right answer, over REST and from the database."""
+
+import shlex
+
+import pandas as pd
+import pytest
+
+import opskit
+
+pytestmark = [pytest.mark.live, pytest.mark.usefixtures("source")]
+
+SECOND = pd.Timedelta(seconds=1)
+
+
+@pytest.fixture(params=["url", "database_url"])
+def h(airflow, request, source, monkeypatch):
+    monkeypatch.setenv("OPSKIT_AIRFLOW_URL", airflow.url)
+    return opskit.load(getattr(airflow, request.param), dags="[!b]*,berlin_daily")
+
+
+def first_run(h, dag_id):
+    answer = opskit.explain(h, dag_id, h.runs[h.runs.dag_id == dag_id].run_id.iloc[0])
+    return answer, answer.breakdown.set_index("cause").time
+
+
+def test_every_second_of_every_run_is_accounted_for(h):
+    for run in h.runs[h.runs.due_at.notna()].itertuples():
+        end = h.as_of if pd.isna(run.ended_at) else run.ended_at
+        assert opskit.explain(h, run.dag_id, run.run_id).breakdown.time.sum() == max(end - run.due_at, 0 * SECOND), run
+
+
+def test_where_the_time_went(h):
+    assert list(first_run(h, "five_tasks")[0].path.task_id[1:]) == ["task3", "task5"]
+    answer, times = first_run(h, "flaky")
+    assert times["retry_wait"] >= 5 * SECOND
+    assert "failed_tries" in times
+    assert "unknown" not in times
+    answer, times = first_run(h, "contention")
+    assert times["scheduling"] >= 6 * SECOND
+    assert "waiting for pool one_slot (held by contention)" in answer.sentence
+    assert "pool no_slots (it has no slots)" in first_run(h, "never_starts")[0].sentence
+    _, times = first_run(h, "sensors")
+    assert times["sensor_wait"] + times.get("unknown", 0 * SECOND) > 25 * SECOND
+    assert ("unknown" in times) == h.source.name.startswith("http")
+    answer, times = first_run(h, "waiter")
+    assert list(answer.path.task_id) == ["build", "wait", "use"]
+    assert "upstream_dag" in times
+
+
+def test_findings_and_incidents(h):
+    found = opskit.findings(h).query("status != 'recovered' and kind != 'sla_miss'").fillna({"dag_id": ""})
+    scenarios = found[~found.dag_id.str.startswith(("alert_", "plaything"))]
+    assert sorted(zip(scenarios.kind, scenarios.dag_id, strict=True)) == [
+        ("failed", "killed"),
+        ("failed", "overrun"),
+        ("failed", "shapes"),
+        ("failed", "times_out"),
+        ("flaky", "flaky"),
+        ("hidden_failure", "hidden_failure"),
+        ("import_error", ""),
+        ("stuck", "never_starts"),
+    ]
+    summary = opskit.incidents(h).set_index("dag_id").summary
+    assert "ValueError: <script>" in summary["hidden_failure"]
+    assert "KeyError: 2" in summary["shapes"]
+    assert "AirflowTaskTimeout" in summary["overrun"]
+    assert "No exception was logged" in summary["killed"]
+    assert "while long had not finished" in summary["times_out"]
+    assert "no slots" in opskit.forecast(h).set_index("dag_id").note["never_starts"]
+    assert "missing" not in set(opskit.expected_runs(h).query("dag_id != 'paused'").status)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("logical_date", [None, "2026-06-01T00:00:00+00:00"])
+def test_the_printed_commands_work(airflow, logical_date):
+    [run_id] = airflow.trigger("fails_once", logical_date=logical_date)
+    airflow.wait_until_idle()
+    [incident] = opskit.incidents(opskit.load(dags="fails_once")).query("status == 'new'").itertuples()
+    [clear] = incident.rerun
+    airflow.command(*shlex.split(clear)[1:], "--yes")
+    airflow.wait_until_idle()
+    h = opskit.load(dags="fails_once")
+    tries = h.task_instances[h.task_instances.run_id == run_id]
+    assert tries[["task_id", "state", "try_number"]].to_numpy().tolist() == [
+        ["after", "success", 1],
+        ["before", "success", 1],
+        ["step", "success", 2],
+    ]
+    assert "cleared_wait" in set(opskit.explain(h, "fails_once", run_id).breakdown.cause)
+    assert set(opskit.incidents(h).query("kind == 'failed'").status) == {"recovered"}

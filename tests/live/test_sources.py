@@ -1,0 +1,143 @@
+import pandas as pd
+import pytest
+
+import opskit
+from opskit.config import Settings
+from opskit.errors import SourceError
+from opskit.history.schema import RUN_TABLES
+from opskit.sources import database
+from opskit.sources.rest.api import path_of
+from tests.lab import postgres
+from tests.lab.mariadb import mariadb
+from tests.support.compare import assert_same
+
+pytestmark = [pytest.mark.live, pytest.mark.usefixtures("source")]
+
+# The DAGs that do not change while a test reads them twice.
+STILL = [
+    "five_tasks",
+    "flaky",
+    "shapes",
+    "hidden_failure",
+    "never_starts",
+    "producer",
+    "consumer",
+    "triggered",
+    "berlin_daily",
+]
+TABLES = [
+    "dag",
+    "dag_tag",
+    "dag_run",
+    "task_instance",
+    "task_instance_history",
+    "task_reschedule",
+    "serialized_dag",
+    "slot_pool",
+    "import_error",
+    "job",
+]
+_MYSQL_TYPES = {
+    "timestamp with time zone": "timestamp(6) null",
+    "integer": "int",
+    "boolean": "bool",
+    "bytea": "blob",
+    "json": "json",
+    "jsonb": "json",
+}
+
+
+def test_rest_and_the_database_agree(airflow):
+    rest, db = (opskit.load(source, dags=STILL) for source in (airflow.url, airflow.database_url))
+    only_in_the_database = ["timezone", "task_group", "sla", "last_parsed_at"]
+    assert_same(rest, db, ["dags", "tasks", "edges", "task_instances", "attempts"], only_in_the_database)
+    # Airflow 2's API does not say when a run was queued.
+    assert_same(rest, db, ["runs"], ["queued_at", "due_at"] if airflow.major == "2" else [])
+    assert (rest.runs.due_at - db.runs.due_at).abs().max() < pd.Timedelta(seconds=30)
+    assert set(rest.edges.kind) == {"task", "asset", "trigger"}
+    assert list(rest.import_errors.error) == list(db.import_errors.error)
+    assert rest.health.status.tolist() == db.health.status.tolist()
+
+
+def test_what_only_the_database_has(airflow):
+    h = opskit.load(airflow.database_url)
+    assert h.coverage.is_complete
+    assert h.dag("berlin_daily").timezone == "Europe/Berlin"
+    assert set(h.tasks.query("dag_id == 'shapes'").task_group.dropna()) == {"group"}
+    assert h.attempts.query("task_id == 'rescheduled'").duration.min() > pd.Timedelta(seconds=6)
+    assert ("missed" in set(opskit.sla_status(h).query("dag_id == 'overrun'").status)) == (airflow.major == "2")
+
+
+def test_the_transaction_is_read_only(airflow):
+    connection = database.connect(airflow.database_url, Settings())
+    with pytest.raises(SourceError, match="read-only"):
+        connection.query("select * from dag where false for update")
+    connection.close()
+
+
+def test_a_missing_grant_is_a_blind_spot(airflow):
+    role = f"reader_{airflow.major}"
+    if not airflow.sql("select 1 from pg_roles where rolname = %s", role):
+        airflow.sql(f"create role {role} login")
+    airflow.sql(f"grant select on {', '.join(table for table in TABLES if table != 'import_error')} to {role}")
+    h = opskit.load(postgres.url(airflow.database, role), dags="flaky")
+    assert len(h.task_instances)
+    assert h.coverage.is_blind("import_errors", "")
+
+
+def test_mariadb_in_another_zone_gives_the_same_history(airflow):
+    with mariadb() as (port, root):
+        root.execute("create database airflow")
+        root.execute("set time_zone = '+00:00'")
+        for table in [*TABLES, "task_fail" if airflow.major == "2" else "dag_version"]:
+            columns = dict(
+                airflow.sql(
+                    "select column_name, data_type from information_schema.columns where table_name = %s", table
+                )
+            )
+            definitions = ", ".join(f"`{name}` {_MYSQL_TYPES.get(kind, 'text')}" for name, kind in columns.items())
+            root.execute(f"create table airflow.{table} ({definitions})")
+            as_stored = {
+                "json": "{}::text",
+                "jsonb": "{}::text",
+                "uuid": "{}::text",
+                "timestamp with time zone": "{} at time zone 'UTC'",
+            }
+            selected = ", ".join(as_stored.get(kind, "{}").format(f'"{name}"') for name, kind in columns.items())
+            rows = airflow.sql(f"select {selected} from {table}")
+            root.executemany(f"insert into airflow.{table} values ({', '.join(['%s'] * len(columns))})", rows)
+        root.execute("create user reader@'127.0.0.1' identified by 'p@ss/wörd'")
+        root.execute("grant select on airflow.* to reader@'127.0.0.1'")
+        h = opskit.load(f"mysql+mysqldb://reader:p%%40ss/wörd@127.0.0.1:{port}/airflow?charset=utf8mb4", dags=STILL)
+    assert h.coverage.is_complete
+    assert_same(
+        h, opskit.load(airflow.database_url, dags=STILL), [*RUN_TABLES, "dags", "tasks", "edges"], ["last_parsed_at"]
+    )
+
+
+@pytest.mark.parametrize("kind", ["url", "database_url"])
+def test_the_store_catches_an_old_run_being_marked_cleared_and_deleted(airflow, kind, monkeypatch):
+    monkeypatch.setenv("OPSKIT_STORE", "store")
+    [run_id] = airflow.trigger("plaything")
+    airflow.wait_until_idle()
+    dates = ["start_date", "end_date", "updated_at"]
+    run_dates = [*dates, "queued_at", "execution_date" if airflow.major == "2" else "run_after"]
+    for table, columns in (("task_instance", [*dates, "queued_dttm"]), ("dag_run", run_dates)):
+        older = ", ".join(f"{column} = {column} - interval '2 days'" for column in columns)
+        airflow.sql(f"update {table} set {older} where run_id = %s", run_id)
+
+    def synced():
+        h = opskit.load(getattr(airflow, kind))
+        return [table[table.run_id == run_id] for table in (h.runs, h.task_instances, h.attempts)]
+
+    assert list(synced()[1].state) == ["success"]
+    airflow.mark("plaything", run_id, "step", "failed")
+    assert list(synced()[1].state) == ["failed"]
+    airflow.clear("plaything", run_id)
+    airflow.wait_until_idle()
+    _, instances, attempts = synced()
+    assert (list(instances.state), list(attempts.state)) == (["success"], ["success", "success"])
+    with airflow.client() as admin:
+        admin.delete(path_of("dags", "plaything", "dagRuns", run_id)).raise_for_status()
+    runs, _, attempts = synced()
+    assert (list(runs.is_deleted), len(attempts)) == ([True], 2)
