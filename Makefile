@@ -8,7 +8,7 @@ demo: $(READY) ## Run the daily report on the demo history
 	$(BIN)/opskit report --no-send -p source demo
 
 lab: $(READY) ## Open JupyterLab on the notebooks
-	$(BIN)/jupyter lab notebooks/overview.ipynb $(if $(filter 0,$(shell id -u)),--allow-root)
+	$(BIN)/opskit lab
 
 test: $(READY) ## The quick tests
 	$(BIN)/pytest -q -n 2

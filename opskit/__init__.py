@@ -18,13 +18,22 @@ if TYPE_CHECKING:
     from opskit.errors import OpskitError as OpskitError
     from opskit.history import History as History
     from opskit.loading import load as load
+    from opskit.plots.durations import plot_durations as plot_durations
     from opskit.plots.explanation import explain as explain
+    from opskit.plots.fleet import plot_fleet as plot_fleet
     from opskit.plots.gantt import plot_gantt as plot_gantt
     from opskit.plots.graph import plot_graph as plot_graph
     from opskit.plots.grid import plot_grid as plot_grid
+    from opskit.plots.links import plot_links as plot_links
+    from opskit.plots.pools import plot_pools as plot_pools
     from opskit.plots.sla import plot_sla as plot_sla
     from opskit.plots.trend import plot_trend as plot_trend
     from opskit.reporting.report import Report as Report
+    from opskit.widgets.dag import explore_dag as explore_dag
+    from opskit.widgets.incident import explore_incident as explore_incident
+    from opskit.widgets.overview import explore_overview as explore_overview
+    from opskit.widgets.review import explore_review as explore_review
+    from opskit.widgets.sla import explore_slas as explore_slas
 
 _HOMES = {
     "History": "history",
@@ -34,16 +43,25 @@ _HOMES = {
     "concurrency": "analysis.waits",
     "expected_runs": "analysis.expected",
     "explain": "plots.explanation",
+    "explore_dag": "widgets.dag",
+    "explore_incident": "widgets.incident",
+    "explore_overview": "widgets.overview",
+    "explore_review": "widgets.review",
+    "explore_slas": "widgets.sla",
+    "findings": "analysis.findings",
     "forecast": "analysis.forecast",
     "incidents": "analysis.incidents",
-    "review": "analysis.review",
-    "findings": "analysis.findings",
     "load": "loading",
+    "plot_durations": "plots.durations",
+    "plot_fleet": "plots.fleet",
     "plot_gantt": "plots.gantt",
     "plot_graph": "plots.graph",
     "plot_grid": "plots.grid",
+    "plot_links": "plots.links",
+    "plot_pools": "plots.pools",
     "plot_sla": "plots.sla",
     "plot_trend": "plots.trend",
+    "review": "analysis.review",
     "sla_status": "analysis.sla",
 }
 __all__ = list(_HOMES)

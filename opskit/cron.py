@@ -71,3 +71,9 @@ def ticks_around(expression: str, zone: str, start: pd.Timestamp, end: pd.Timest
         ticks = second.dropna().tz_convert("UTC").append(moved.as_unit("us"))
     ticks = ticks.unique().sort_values()
     return ticks[max(ticks.searchsorted(start) - 1, 0) : ticks.searchsorted(end, "right") + 1]
+
+
+def shortest_step(expression: str) -> pd.Timedelta:
+    """A day divided by the number of ticks on a day that has any."""
+    wall = _wall_times(expression, dt.date(2024, 1, 1), dt.date(2024, 1, 1))
+    return pd.Timedelta(_ONE_DAY) * wall.normalize().nunique() / len(wall)

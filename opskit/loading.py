@@ -51,6 +51,10 @@ def load(
     """
     settings = read_settings()
     address = identify(source, settings)
+    dags = dags if dags is None or isinstance(dags, str) or not isinstance(dags, Iterable) else list(dags)
+    loader = partial(
+        load, source, days=days, since=since, until=until, dags=dags, latest_runs=latest_runs, auth=auth, progress=False
+    )
     is_whole = bool(source) and address.is_finite and days is None and since is None
     window_ending = partial(
         parse_window, days, BEGINNING if is_whole else since, until, dags, latest_runs, settings.timezone
@@ -68,7 +72,7 @@ def load(
     else:
         window = window_ending(now())
         history = _read_live(address, window, settings, auth, progress)
-    history = history.relabelled(timezone=settings.timezone)
+    history = history.relabelled(timezone=settings.timezone, loader=loader)
     if remote := remote_of(address, settings, auth):
         history = history.relabelled(logs=Logs(remote))
     return _with_real_coverage(history.within(window), window)

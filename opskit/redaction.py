@@ -13,16 +13,20 @@ URL_VARIABLES = ("OPSKIT_SOURCE", "OPSKIT_STORE", "OPSKIT_SMTP_URL")
 SHORTEST_MASKED_VALUE = 8
 
 _URL_PASSWORD = re.compile(r"(://[^\s:/]*:)(?!\d+/)(\S+)(?=@)")
-_SECRET_NAME = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret)[_-]?key)"
-_VALUE = r"""[bfru]{0,2}(?:"+[^"\n]*"+|'+[^'\n]*'+)|[^\s&"']+"""
+_SECRET_NAME = (
+    r"(?:password|passwd|passphrase|pwd|secret|token|signature|\bsig|(?:api|access|account|private|secret)[_-]?key)"
+)
+_VALUE = r"""[bfru]{0,2}\\?(?:"+[^"\n]*"+|'+[^'\n]*'+)|[^\s&"']+"""
 _SECRET_AFTER_PREFIX = (
     _URL_PASSWORD,
     # name = value, however it is quoted, subscripted or annotated
     re.compile(rf"""({_SECRET_NAME}["']?\]?(?:[ ]*:[ ]*\w+[ ]+(?==))?[ ]*=[ ]*)({_VALUE})""", re.IGNORECASE),
     # name: value, where the value is not the first word of a sentence
-    re.compile(rf"""({_SECRET_NAME}(?:["']:[ ]*|:[ ]*(?![a-z]+[ ]\w)))({_VALUE})""", re.IGNORECASE),
-    re.compile(rf"(--{_SECRET_NAME}[ ]+)({_VALUE})", re.IGNORECASE),
-    re.compile(r"""(\bBearer |\bAuthorization["']?: ["']?\w+ )([\w.~+/=-]{8,})"""),
+    re.compile(rf"""({_SECRET_NAME}(?:\\?["']:[ ]*|:[ ]*(?![a-z]+[ ]\w)))({_VALUE})""", re.IGNORECASE),
+    re.compile(rf"""(--{_SECRET_NAME}(?:["'],)?[ ]+)({_VALUE})""", re.IGNORECASE),
+    re.compile(r"""(\bBearer |\b[Aa]uthorization["']?: ["']?\w+ )([\w.~+/=-]{8,})"""),
+    re.compile(r"(https?://)([\w-]{16,})(?=@)"),
+    re.compile(r"(\bcurl\b.{0,200}? (?:-u|--user) [^\s:]+:)(\S+)"),
     re.compile(r"(hooks\.slack\.com/)(\S+)"),
 )
 

@@ -1,17 +1,32 @@
-"""Where notebooks are found and reports are put."""
+"""A workspace: its settings, its notebooks and its reports."""
 
 from __future__ import annotations
 
 import itertools
+import os
 from pathlib import Path
 
 from opskit.config import Settings
+from opskit.config.settings import FILE_NAME
 from opskit.errors import InputError, suggestion
+from opskit.files import write_whole
 from opskit.times import now
 
 _PACKAGE = Path(__file__).parent
-# The wheel carries the notebooks inside the package; a checkout keeps them beside it.
-SHIPPED_NOTEBOOKS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
+# The wheel carries the notebooks and opskit.toml inside the package; a checkout keeps them beside it.
+_SHIPPED = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
+SHIPPED_NOTEBOOKS = _SHIPPED / "notebooks"
+
+
+def create(folder: Path) -> dict[Path, bool]:
+    """Copies opskit's notebooks and settings into `folder`. For each file, whether it was new there."""
+    made = {}
+    for original in (_SHIPPED / FILE_NAME, *sorted(SHIPPED_NOTEBOOKS.glob("*.ipynb"))):
+        copy = folder / original.relative_to(_SHIPPED)
+        made[copy] = not os.path.lexists(copy)
+        if made[copy]:
+            write_whole(copy, original.read_bytes())
+    return made
 
 
 def find_notebook(name: str, settings: Settings) -> Path:

@@ -21,7 +21,6 @@ def no_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
         if (name.startswith("OPSKIT_") and not name.startswith("OPSKIT_LAB")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    monkeypatch.delenv("JPY_SESSION_NAME", raising=False)
     monkeypatch.chdir(tmp_path)
 
 

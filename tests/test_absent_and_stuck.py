@@ -151,3 +151,65 @@ def test_concurrency_against_the_limit():
     assert opskit.concurrency(h)[["in_use", "limit"]].to_numpy().tolist() == [[2, 3], [3, 3], [1, 3]]
     assert list(opskit.concurrency(h, "dag_id").in_use) == [1, 2, 1]
     assert list(opskit.concurrency(h)["at"].diff()[1:]) == [minutes(5), pd.Timedelta(minutes=5)]
+
+
+def severities(s, now, **tables):
+    found = opskit.findings(s.history(now, "2026-01-01 00:00", **tables))
+    return list(zip(found.kind, found.severity, strict=True))
+
+
+def test_a_task_in_a_retry_loop_is_stuck():
+    s = Scenario().dag().define("load", retries=100).run("00:00")
+    for number in range(40):
+        s.task("load", at("00:00") + minutes(20 * number), at("00:10") + minutes(20 * number), "up_for_retry")
+    assert "retrying for 13 h" in only(s.history("13:15"), "stuck").summary
+
+
+def test_an_open_run_with_nothing_left_to_do_is_stuck():
+    assert severities(Scenario().dag().run("02:00").task("load", "02:00", "02:10"), "04:00") == [("stuck", "critical")]
+
+
+def test_catching_up_is_only_a_warning_and_needs_no_backfill():
+    s = nightly([2], max_active_runs=1).run("2026-01-03 02:00", started_at="03:55").task("load", "03:55")
+    [incident] = opskit.incidents(s.history("04:00", "2026-01-01 00:00")).itertuples()
+    assert (incident.severity, list(incident.rerun)) == ("warning", [])
+    assert "catching up" in incident.summary
+
+
+def test_a_task_that_is_always_long_at_this_hour_is_not_stuck():
+    s = Scenario().dag()
+    for hour in range(72):
+        s.simple_run(at("2026-01-12 00:00") + minutes(60 * hour), 45 if hour % 24 == 2 else 5)
+    assert severities(s.run("02:00").task("load", "02:00"), "02:30") == []
+
+
+def test_waiting_behind_healthy_work_is_not_critical():
+    serial = (
+        Scenario().dag().run("02:00").task("load", "02:00", map_index=0).task("load", state="scheduled", map_index=1)
+    )
+    assert severities(serial, "02:30") == []
+    s = (
+        Scenario()
+        .dag("big")
+        .run("02:00")
+        .task("load", "02:00", pool="p")
+        .dag()
+        .run("02:00")
+        .task("load", state="scheduled", pool="p")
+    )
+    assert severities(s, "02:30", pools=[{"pool": "p", "slots": 1}]) == [("stuck", "warning")]
+
+
+def test_a_run_queued_for_a_future_date_is_not_stuck():
+    s = (
+        Scenario()
+        .dag()
+        .run("02:00", None, "queued", "manual", started_at=None, logical_date="2026-01-20 00:00")
+        .task("load")
+    )
+    assert severities(s, "04:00") == []
+
+
+def test_a_replay_does_not_know_that_a_dag_will_disappear():
+    h = nightly(is_active=False, last_parsed_at=at("2026-01-14 00:00")).history("04:00", SINCE)
+    assert opskit.findings(h.at("2026-01-12 03:00")).empty

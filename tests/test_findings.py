@@ -123,3 +123,14 @@ def test_could_not_look_is_never_healthy(h):
 def test_links_on_airflow_2():
     url = link(Source("x", "2.11.2", "https://a.example/af"), "etl", "manual__2026-01-15T02:00:00+00:00", "load")
     assert url == "https://a.example/af/dags/etl/grid?dag_run_id=manual__2026-01-15T02%3A00%3A00%2B00%3A00&task_id=load"
+
+
+def test_a_mapped_task_recovers_although_a_copy_is_skipped():
+    s = Scenario().dag().simple_run("02:00", state="failed").run("03:00", "03:10")
+    s.task("load", "03:00", "03:10", map_index=0).task("load", end="03:10", state="skipped", map_index=1)
+    assert kinds(s.history("04:00")) == [("failed", "recovered")]
+
+
+def test_a_verdict_on_some_dags_says_so():
+    h = Scenario().dag().simple_run("02:00").dag("other").simple_run("02:00", state="failed").history("04:00")
+    assert opskit.Report(h.only("etl")).verdict.text == "All healthy: 1 DAG fine (only etl checked)"

@@ -159,6 +159,12 @@ def test_mistakes_in_the_file_are_named(text, message):
     "text",
     [
         "password=hunter2",
+        "['mysql', '--password', 'hunter2']",
+        r"{\"password\": \"hunter2\"}",
+        "AccountKey=hunter2",
+        "?se=1&sig=hunter2",
+        "https://hunter2hunter2hunter2@host",
+        "curl -u bob:hunter2",
         'password = f"hunter2"',
         "token = '''hunter2'''",
         'environ["DB_PASSWORD"] = "hunter2"',

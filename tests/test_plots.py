@@ -35,7 +35,7 @@ def test_gantt_draws_every_try():
 
 def test_gantt_says_when_earlier_tries_are_missing():
     figure = opskit.plot_gantt(retried().history("16:00", keep_tries=False), "etl")
-    assert "1 earlier try is missing" in figure.layout.title.subtitle.text
+    assert "1 earlier try is missing" in figure.layout.title.text
 
 
 def test_a_mapped_task_in_progress_does_not_look_done():
@@ -141,7 +141,7 @@ def test_little_history_still_draws(plot, scenario):
 def test_every_chart_of_the_demo_is_labelled(company):
     h = replace(company, timezone="Asia/Tokyo")
     for figure in (*(plot(h, "ad_spend") for plot in DAG_PLOTS), opskit.plot_sla(h), opskit.plot_trend(h)):
-        assert "19:30 JST · demo data" in figure.layout.title.subtitle.text
+        assert "19:30 JST · demo data" in figure.layout.title.text
 
 
 def test_an_unknown_dag_is_named(company):

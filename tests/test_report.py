@@ -135,8 +135,7 @@ def test_a_report_without_slas_says_that_none_was_checked():
 )
 def test_who_gets_it(mailbox, monkeypatch, to, in_jupyterlab, sent):
     Path("opskit.toml").write_text('recipients = ["team@example.com"]')
-    if in_jupyterlab:
-        monkeypatch.setenv("JPY_SESSION_NAME", "daily_health.ipynb")
+    monkeypatch.setattr("opskit.reporting.report.is_attended", lambda: in_jupyterlab)
     opskit.Report(one_failure()).publish(to)
     assert len(mailbox.messages) == sent
 
@@ -147,4 +146,4 @@ def test_a_calendar_day_is_reported_as_it_ended(monkeypatch):
     midnight = pd.Timestamp.now("Asia/Tokyo").normalize()
     assert (report.since, report.history.as_of) == (midnight - pd.Timedelta(days=1), midnight)
     report.add_import_errors()
-    assert "Not checked" in report.sections[-1].blocks[0].text
+    assert "not checked" in report.sections[-1].blocks[0].text

@@ -308,3 +308,22 @@ def test_a_damaged_store_is_refused(sample, files, damage):
         damage(file)
     with pytest.raises(SourceError, match="damaged"):
         opskit.load(sample)
+
+
+def test_a_dag_that_is_hidden_for_a_while_loses_nothing(serve, store):
+    fake = serve()
+    opskit.load(fake.url)
+    listed, fake.dags[:] = list(fake.dags), [dag for dag in fake.dags if dag["dag_id"] != "overrun"]
+    assert not opskit.load(fake.url).dag("overrun").is_active
+    fake.dags[:] = listed
+    assert_same(opskit.load(fake.url), without_store(fake.url), RUN_TABLES)
+
+
+def test_a_run_made_again_under_the_same_id_keeps_both_lives_in_order(store):
+    db = AirflowDb().dag()
+    db.run(due := ago(3), "failed")
+    opskit.load()
+    db.clean(ago(0))
+    db.run(due, "running", start_date=ago(0.01), queued_dttm=ago(0.01))
+    for _ in range(2):
+        assert opskit.load().attempts[["try_number", "state"]].to_numpy().tolist() == [[0, "failed"], [1, "running"]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from opskit.analysis.graph import in_order, reachable, reverse
@@ -52,7 +53,8 @@ class Walk:
             self.due, "late_start" if has_own_start or (run.state == "queued" and not self.path) else "unknown"
         )
         self.stretches.reverse()
-        self.path.reverse()
+        # The path ends at a failure, not at the tasks that it stopped.
+        self.path = list(itertools.dropwhile(lambda i: i.state == "upstream_failed" and not i.tries, self.path))[::-1]
 
     def _back_to(self, moment: int, cause: str, instance: Instance | None = None) -> None:
         if (moment := max(moment, self.due)) < self._cursor:

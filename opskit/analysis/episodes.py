@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -48,9 +49,10 @@ class Episode:
     def since(self) -> pd.Timestamp:
         return self.first.failed_at
 
-    @property
+    @cached_property
     def until(self) -> pd.Timestamp | None:
-        return self.first.recovered_at
+        ends = [failure.recovered_at for failure in self.failures]
+        return None if None in ends else max(ends)
 
     @property
     def signature(self) -> str | None:
@@ -67,10 +69,14 @@ class Cause:
 
 
 def causes(h: History, since: pd.Timestamp, *, reads_logs: bool) -> list[Cause]:
-    streaks: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
+    every: list[Episode] = []
+    latest: dict[tuple[Any, ...], tuple[Episode, pd.Timestamp]] = {}
     for row in records(failures(h).sort_values("failed_at")):
-        streaks[row.dag_id, row.task_id, row.is_backfill, row.recovered_at].append(row)
-    every = [Episode(rows) for rows in streaks.values()]
+        episode, lasts_to = latest.get(task := (row.dag_id, row.task_id, row.is_backfill), (None, row.failed_at))
+        if not episode or row.failed_at > lasts_to:
+            every.append(episode := Episode([]))
+        episode.failures.append(row)
+        latest[task] = episode, max(lasts_to, row.recovered_at or max(h.as_of, row.failed_at))
     # A cause that is still open keeps the older parts of it, so that its first failure stays the same.
     open_since = [episode.since for episode in every if not episode.until or episode.until >= since]
     episodes = [

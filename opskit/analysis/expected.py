@@ -56,12 +56,8 @@ class Absences:
             for then in records(definition_at(rows_of(h.dags, dag.dag_id), past, first)):
                 if then.is_paused or not then.is_active:
                     return "the DAG was paused" if then.is_paused else "the DAG was gone from Airflow"
-        runs = rows_of(h.runs, dag.dag_id)
-        open_then = (runs.due_at < first) & ((runs.ended_at > first) | runs.state.isin(OPEN_RUN_STATES))
-        if dag.max_active_runs and open_then.sum() >= dag.max_active_runs:
-            return f"the DAG was at its limit of {dag.max_active_runs} active"
-        if gap.is_open and dag.next_due_at and runs.started_at.max() > first:
-            return "the DAG is still catching up"
+        if held_back := self.held_back(dag, gap):
+            return held_back
         silence = (first, (h.as_of if gap.is_open else gap.due[-1] + GRACE))
         if (
             len(h.dags) > 1
@@ -70,6 +66,20 @@ class Absences:
         ):
             return "the scheduler was silent, starting nothing in any DAG"
         return NO_REASON
+
+    def held_back(self, dag: Any, gap: Any) -> str | None:
+        """Why Airflow itself has put these runs off, if it has."""
+        runs, first = rows_of(self._h.runs, dag.dag_id), gap.due[0]
+        is_open = runs.state.isin(OPEN_RUN_STATES)
+        is_recent = is_open | (runs.ended_at > self._h.as_of - GRACE)
+        if gap.is_open and ((runs.run_type == "scheduled") & (runs.started_at > first) & is_recent).any():
+            return "it is still catching up"
+        if (
+            dag.max_active_runs
+            and ((runs.due_at < first) & ((runs.ended_at > first) | is_open)).sum() >= dag.max_active_runs
+        ):
+            return f"the DAG was at its limit of {dag.max_active_runs} active"
+        return None
 
     def present_reason(self, dag: Any) -> str | None:
         """What keeps Airflow from creating a run of the DAG right now, if that is known."""

@@ -112,6 +112,12 @@ def explain(h: History, dag_id: str, run_id: str | None = None, *, task: str | N
     )
 
 
+def critical_path(h: History, run: pd.Series) -> list[tuple[str, int]]:
+    """The task and map index of each step within the run itself."""
+    [view] = run_views(h, h.runs.loc[[run.name]])
+    return [(step.task_id, step.map_index) for step in Walk(h, view, looks_upstream=False).path]
+
+
 def _stretch_row(stretch: Stretch) -> dict[str, Any]:
     times = {"start": moment_of(stretch.start), "end": moment_of(stretch.end)}
     return {"cause": stretch.cause, "task_id": stretch.instance and stretch.instance.task_id, **times}

@@ -61,10 +61,15 @@ def _recoveries(h: History, found: pd.DataFrame, runs: pd.DataFrame) -> pd.Serie
     instances = h.task_instances[h.task_instances.state != "removed"]
     instances = instances[among(instances, found, TASK_KEY)]
     outcomes = (
-        instances.assign(ok=instances.state == "success", ended_at=instances.ended_at.mask(_is_marked(instances, h)))
+        instances.assign(
+            ok=instances.state.isin(["success", "skipped"]),
+            worked=instances.state == "success",
+            ended_at=instances.ended_at.mask(_is_marked(instances, h)),
+        )
         .groupby(RUN_TASK, as_index=False)
-        .agg(ok=("ok", "all"), ended_at=("ended_at", "max"))
+        .agg(ok=("ok", "all"), worked=("worked", "any"), ended_at=("ended_at", "max"))
     )
+    outcomes["ok"] &= outcomes.worked
     # A good run without the task shows that the task is gone, and its failure with it.
     candidates = found[[*TASK_KEY, "is_backfill"]].drop_duplicates().merge(runs, on="dag_id", suffixes=("", "_run"))
     candidates = candidates.merge(outcomes, on=RUN_TASK, how="left")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -21,6 +22,7 @@ _MOST_TELLING_FIRST = (
     "failed", "upstream_failed", "up_for_retry", "running", "restarting", "deferred", "up_for_reschedule",
     "awaiting_input", "queued", "scheduled", "none", "success", "skipped", "removed",
 )  # fmt: skip
+_RANK = {state: place for place, state in enumerate(_MOST_TELLING_FIRST)}
 
 
 def graph_of(h: History, dag_id: str, then: pd.Timestamp | None = None) -> tuple[dict[str, list[str]], dict[str, str]]:
@@ -73,9 +75,8 @@ def reverse(neighbours: Mapping[Node, Iterable[Node]]) -> dict[Node, list[Node]]
 
 def fold_copies(instances: pd.DataFrame) -> pd.DataFrame:
     """One row for each task of each run, with one `state`, and `progress` such as "1 of 3 done" if mapped."""
-    rank = {state: place for place, state in enumerate(_MOST_TELLING_FIRST)}
     ranked = instances.assign(
-        rank=instances.state.astype(str).map(rank).fillna(rank["running"]),
+        rank=instances.state.astype(str).map(_RANK).fillna(_RANK["running"]),
         done=instances.state.isin(["success", "skipped"]),
         counted=instances.state != "removed",
     )
@@ -100,3 +101,18 @@ def is_sensor(rows: pd.DataFrame) -> pd.Series:
     operators = rows.operator.array
     by_code = np.array([*("sensor" in name.lower() for name in operators.categories), False])
     return pd.Series(by_code[operators.codes], rows.index)
+
+
+def most_telling(states: Iterable[str]) -> str:
+    return min(states, key=lambda state: _RANK.get(state, _RANK["running"]))
+
+
+def groups_of(h: History, dag_id: str, task_ids: Iterable[str]) -> dict[str, list[str]]:
+    """Each task's groups, outermost first. Where the source names none, they are read from the dots in its id."""
+    tasks = rows_of(h.tasks, dag_id).dropna(subset="task_group")
+    named = dict(zip(tasks.task_id, tasks.task_group, strict=True))
+    innermost = {task_id: named.get(task_id) or task_id.rpartition(".")[0] for task_id in task_ids}
+    return {
+        t: list(itertools.accumulate(group.split("."), "{}.{}".format)) if group else []
+        for t, group in innermost.items()
+    }

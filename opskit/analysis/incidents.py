@@ -218,7 +218,12 @@ def _cut_off(h: History, failure: Any) -> list[str]:
 def _rerun(h: History, episodes: list[Episode]) -> list[str]:
     """In the order of `episodes`, which has causes before their casualties."""
     failed: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
-    for failure in (failure for episode in episodes for failure in episode.failures if not failure.is_cleared):
+    for failure in (
+        failure
+        for episode in episodes
+        for failure in episode.failures
+        if not failure.is_cleared and not failure.recovered_at
+    ):
         failed[failure.dag_id, () if failure.task_id else tuple(_cut_off(h, failure))].append(failure.run_id)
     found = []
     for (dag_id, cut_off), run_ids in failed.items():
@@ -229,7 +234,8 @@ def _rerun(h: History, episodes: list[Episode]) -> list[str]:
 
 
 def _backfill(h: History, finding: Finding) -> list[str]:
-    if finding.kind != "missing_run" or not finding.dag_id:
+    # An open gap that is only a warning was put off on purpose, or is being caught up.
+    if finding.kind != "missing_run" or not finding.dag_id or (finding.severity != "critical" and not finding.until):
         return []
     runs = rows_of(h.runs, finding.dag_id)
     gaps = [gap for gap in Schedules(h.only(finding.dag_id)).gaps(finding.dag_id, h.as_of - GRACE) if gap.is_certain]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 from opskit.analysis import trends
 from opskit.analysis.expected import expected_runs
 from opskit.analysis.failures import failures
+from opskit.analysis.fleet import owners_of
 from opskit.analysis.links import link
 from opskit.analysis.milestones import milestones
 from opskit.analysis.run_view import micros
@@ -29,7 +31,8 @@ MINUTES_FOR_A_PAGE = 30
 MINUTES_FOR_A_SLOT_HOUR = 10
 LEAST_RUNS_FOR_A_DEADLINE = 5
 _MINUTE, _HOUR = pd.Timedelta(minutes=1), pd.Timedelta(hours=1)
-_RATES = {"on_time": ("met", "deadlines"), "first_try": ("first_try_runs", "runs")}
+RATES = ("on_time", "on_time_before", "first_try", "first_try_before", "would_have_held", "miss_chance")
+_SHARES = {"on_time": ("met", "deadlines"), "first_try": ("first_try_runs", "runs")}
 _FIX = {"dag_id": TEXT, "task_id": TEXT, "owner": TEXT, "problem": TEXT, "evidence": TEXT}
 _COSTS = {"late_minutes": "float64", "pages": COUNT, "slot_hours": "float64"}
 
@@ -59,7 +62,7 @@ class Review:
         h = self.history
         names = {
             "dag_id": lambda d: [d.dag_id],
-            "owner": lambda d: (d.owner or "").split(", "),
+            "owner": owners_of,
             "tag": lambda d: list(d.tags if d.tags is not None else ()),
         }
         groups = pd.DataFrame(
@@ -67,11 +70,7 @@ class Review:
             columns=["dag_id", "group"],
             dtype=str,
         )
-        now, before = (
-            self._figures(groups, *span)
-            for span in ((self.since, h.as_of), (self.since - (h.as_of - self.since), self.since))
-        )
-        table = now.join(before[["on_time", "first_try", "time_to_recover"]].add_suffix("_before"))
+        table = self._compared(groups)
         order = [
             "on_time",
             "on_time_before",
@@ -85,6 +84,14 @@ class Review:
         ]
         order += ["time_to_recover", "time_to_recover_before", "recoveries", "manual_runs", "backfills"]
         return table[order].sort_values(["on_time", "first_try"]).rename_axis(by).reset_index()
+
+    def _compared(self, groups: pd.DataFrame) -> pd.DataFrame:
+        h = self.history
+        now, before = (
+            self._figures(groups, *span)
+            for span in ((self.since, h.as_of), (self.since - (h.as_of - self.since), self.since))
+        )
+        return now.join(before[["on_time", "first_try", "time_to_recover"]].add_suffix("_before"))
 
     def _figures(self, groups: pd.DataFrame, start: pd.Timestamp, end: pd.Timestamp) -> pd.DataFrame:
         def tally(rows: pd.DataFrame, at: str) -> pd.DataFrame:
@@ -113,7 +120,7 @@ class Review:
         )
         recovery = (outages.recovered_at - outages.failed_at).groupby(outages.group).median().reindex(index)
         return table.assign(
-            time_to_recover=recovery, **{rate: table[part] / table[whole] for rate, (part, whole) in _RATES.items()}
+            time_to_recover=recovery, **{rate: table[part] / table[whole] for rate, (part, whole) in _SHARES.items()}
         )
 
     @cached_property
@@ -283,3 +290,24 @@ class Review:
         h = self.history
         length = format_length(h.as_of - self.since)
         return f"Review of {h.format(self.since)} to {h.format(h.as_of)}, against the {length} before"
+
+    @property
+    def headline(self) -> str:
+        [row] = records(
+            self._compared(pd.DataFrame({"dag_id": self.history.dags.dag_id.astype(str), "group": "all"}))
+        ) or [None]
+        if not row or not row.runs:
+            return "No scheduled run ended in this period"
+        rates = {
+            "of runs passed first time": (row.first_try, row.first_try_before),
+            "of deadlines met": (row.on_time, row.on_time_before),
+        }
+        return ", ".join(
+            f"{now:.1%} {what}" + (f" (was {before:.1%})" if before is not None else "")
+            for what, (now, before) in rates.items()
+            if now is not None
+        )
+
+    def _repr_html_(self) -> str:
+        table = self.reliability().round(3).to_html(index=False, na_rep="", border=0)
+        return f"<b>{escape(self.headline)}</b><br>{escape(repr(self))}{table}"

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import numpy as np
 import pandas as pd
 
-from opskit.cron import ticks_around
+from opskit.cron import shortest_step, ticks_around
 from opskit.history import History
 from opskit.history.frames import among, records, rows_of
 from opskit.history.schema import RUN_KEY
@@ -21,6 +21,8 @@ COMPUTABLE = ("cron", "interval")
 # This many runs in a row with a tick between each two means that the schedule was then another.
 _RUNS_ON_ANOTHER_SCHEDULE = 3
 _MOST_ABSENT_RUNS = 5000
+_MOST_TICKS = 25_000
+_A_DAY = pd.Timedelta(days=1)
 _NO_TIMES = pd.DatetimeIndex([], tz="UTC").as_unit("us")
 
 
@@ -100,13 +102,15 @@ class Schedules:
     def first_owed(self, dag_id: str, gap: Gap) -> pd.Timestamp:
         """When an open gap began, which is before the window if the DAG's last run was."""
         runs = rows_of(self._h.runs, dag_id)
-        last_due = runs.due_at[(runs.run_type == "scheduled") & runs.ended_at.notna()].max()
-        if not last_due < self._h.coverage.since:
-            return gap.due[0]
-        return min([gap.due[0], *self._absent(dag_id, last_due, self._h.coverage.since)[0][:1]])
+        for last in records(runs[runs.run_type == "scheduled"].tail(1)):
+            if last.ended_at and last.due_at:  # an old open run is in any window, without those after it
+                end = min(gap.due[0], last.due_at + _longest_span(self.dags[dag_id]))
+                return min([gap.due[0], *self._absent(dag_id, last.due_at, end)[0][:1]])
+        return gap.due[0]
 
     def _absent(self, dag_id: str, start: pd.Timestamp, end: pd.Timestamp) -> tuple[pd.DatetimeIndex, np.ndarray]:
         dag, due = self.dags[dag_id], self._due.get(dag_id, _NO_TIMES)
+        start = max(start, end - _longest_span(dag))
         announced = (
             _NO_TIMES.insert(0, dag.next_due_at) if dag.next_due_at and dag.next_due_at not in due else _NO_TIMES
         )
@@ -145,6 +149,12 @@ class Schedules:
                 best = score, ticks, is_tick
         assert best is not None
         return best[1], best[2]
+
+
+def _longest_span(dag: Any) -> pd.Timedelta:
+    """Only so many ticks are looked at, since a DAG that runs each minute may have been idle for years."""
+    step = dag.interval or (shortest_step(dag.schedule) if dag.schedule_kind == "cron" else _A_DAY)
+    return min(step, _A_DAY) * _MOST_TICKS
 
 
 def _in_force_since(ticks: pd.DatetimeIndex, seen: pd.DatetimeIndex, is_tick: np.ndarray) -> pd.Timestamp | None:

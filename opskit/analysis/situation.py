@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cached_property
 
 import pandas as pd
@@ -17,13 +18,24 @@ from opskit.times import Moment
 
 
 class Situation:
-    """For the period from `since`, by default the History's last 24 hours."""
+    """For the period from `since`, by default the History's last 24 hours; for some `dags`, or for all."""
 
-    def __init__(self, h: History, slas: Slas = None, since: Moment | None = None) -> None:
-        self.history, self._forecaster = h, Forecaster(h)
+    def __init__(
+        self, h: History, slas: Slas = None, since: Moment | None = None, dags: Collection[str] | None = None
+    ) -> None:
+        self.history, self.dags, self._forecaster = h, dags, Forecaster(h)
         self.period = Period.of(h, h.as_of - ONE_DAY if since is None else since)
-        self.judged = judge(h, slas, self._forecaster)
-        self._found = collect(h, self.judged, self.period)
+        self._every_sla = judge(h, slas, self._forecaster)
+        self._found = collect(h, self._every_sla, self.period)
+        self.judged = self._own(self._every_sla)
+
+    def _own(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Rows about the chosen DAGs or about none. Another team's failure that reaches them counts."""
+        if self.dags is None:
+            return rows
+        others = set(self.history.dags.dag_id) - set(self.dags)
+        about = rows.dags if "dags" in rows else ([dag_id] for dag_id in rows.dag_id)
+        return rows.loc[[not len(dags) or not set(dags) <= others for dags in about]].reset_index(drop=True)
 
     @cached_property
     def sla_results(self) -> pd.DataFrame:
@@ -31,15 +43,15 @@ class Situation:
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        return table_of(self.history, self._found, self.period)
+        return self._own(table_of(self.history, self._found, self.period))
 
     @cached_property
     def incidents(self) -> pd.DataFrame:
-        return incidents_from(self.history, self._found, self.period)
+        return self._own(incidents_from(self.history, self._found, self.period))
 
     @cached_property
     def forecast(self) -> pd.DataFrame:
-        return forecast_from(self.history, self.judged, self._forecaster)
+        return self._own(forecast_from(self.history, self._every_sla, self._forecaster))
 
     @cached_property
     def attention(self) -> pd.DataFrame:
@@ -50,4 +62,4 @@ class Situation:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return verdict(self.history, self.attention, self.findings, self.sla_results)
+        return verdict(self.history, self.attention, self.findings, self.sla_results, self.dags)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import pandas as pd
 
+from opskit.analysis.run_view import earlier_successes
 from opskit.history import History
-from opskit.history.frames import stack
-from opskit.history.schema import INSTANCE_KEY
+from opskit.history.frames import conform, lookup, records, rows_of, stack
+from opskit.history.schema import INSTANCE_KEY, RUN_KEY, TEXT, TIME
 
 _COLUMNS = ["task_id", "map_index", "try_number", "phase", "state", "start", "end", "is_open", "hostname"]
 
 
 def of_run(table: pd.DataFrame, run: pd.Series) -> pd.DataFrame:
-    return table[(table.dag_id == run.dag_id) & (table.run_id == run.run_id)]
+    rows = rows_of(table, run.dag_id)
+    return rows[rows.run_id == run.run_id]
 
 
 def timeline(h: History, run: pd.Series) -> pd.DataFrame:
@@ -36,3 +38,18 @@ def timeline(h: History, run: pd.Series) -> pd.DataFrame:
         is_open=phases.end.isna() & pd.isna(run.ended_at), end=end.mask(end < phases.start, phases.start)
     )
     return phases[_COLUMNS].sort_values(["task_id", "map_index", "start"], ignore_index=True, kind="stable")
+
+
+def typical_times(h: History, run: pd.Series, most_runs: int) -> pd.DataFrame:
+    """When each task would have started and ended, had this run gone like the median of the last good ones."""
+    earlier = earlier_successes(h, records(run.to_frame().T)[0], most_runs)
+    tries = rows_of(h.attempts, run.dag_id)
+    tries = tries[tries.run_id.isin(earlier.run_id) & (tries.state == "success")]
+    usual = tries.assign(offset=tries.started_at - lookup(tries, earlier, RUN_KEY, "due_at"))
+    usual = usual.groupby("task_id", as_index=False)[["offset", "duration"]].median()
+    times = (
+        {"start": usual.offset + run.due_at, "end": usual.offset + usual.duration + run.due_at}
+        if pd.notna(run.due_at)
+        else {}
+    )
+    return conform(usual.assign(**times), {"task_id": TEXT, "start": TIME, "end": TIME}).dropna()

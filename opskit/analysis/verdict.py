@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import pandas as pd
 
 from opskit.history import History
-from opskit.words import count
+from opskit.words import count, some
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,9 @@ class Verdict:
     text: str
 
 
-def verdict(h: History, causes: pd.DataFrame, found: pd.DataFrame, sla_results: pd.DataFrame) -> Verdict:
+def verdict(
+    h: History, causes: pd.DataFrame, found: pd.DataFrame, sla_results: pd.DataFrame, dags: Collection[str] | None
+) -> Verdict:
     """Counts the `causes`, and judges by the findings."""
     blind = found[found.kind == "blind_spot"]
     problems = causes[causes.kind != "blind_spot"]
@@ -30,11 +33,13 @@ def verdict(h: History, causes: pd.DataFrame, found: pd.DataFrame, sla_results: 
     parts += [f"{count(unknown_slas, 'SLA result')} unknown"] if unknown_slas else []
 
     running = h.dags.dag_id[h.dags.is_active & ~h.dags.is_paused]
+    running = running if dags is None else running[running.isin(dags)]
+    in_trouble = causes.dags[causes.status != "recovered"].explode().dropna().tolist()
     platform_is_down = ((found.kind == "unhealthy") & (found.severity == "critical")).any()
     if h.coverage.is_complete and len(h.dags) and not platform_is_down:
-        fine = running[~running.isin(found.dag_id[found.status != "recovered"])]
+        fine = running[~running.isin(found.dag_id[found.status != "recovered"]) & ~running.isin(in_trouble)]
         parts.append(f"{count(len(fine), 'DAG')} fine")
-    if (found.severity == "critical").any():
+    if (found.severity == "critical").any() or (causes.severity == "critical").any():
         level, headline = "action", "Action needed"
     elif len(blind) or unknown_slas:
         level, headline = "unknown", "Not fully checked"
@@ -42,4 +47,5 @@ def verdict(h: History, causes: pd.DataFrame, found: pd.DataFrame, sla_results: 
         level, headline = "warning", "Worth a look"
     else:
         level, headline = "healthy", "Nothing to do now" if len(found) else "All healthy"
-    return Verdict(level, f"{headline}: {', '.join(parts)}")
+    only = f" (only {some(h.coverage.dags)} checked)" if h.coverage.dags else ""
+    return Verdict(level, f"{headline}: {', '.join(parts)}{only}")

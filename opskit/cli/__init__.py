@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from opskit.errors import OpskitError
+from opskit.redaction import mask
 
 EXIT_ERROR = 2
 EXIT_INTERRUPTED = 130
@@ -25,6 +26,9 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--json", action="store_true", help="print the result as JSON")
         return added
 
+    init = command("init", "Make a workspace with the notebooks and opskit.toml. Nothing is overwritten.")
+    init.add_argument("folder", nargs="?", default=".")
+    command("lab", "Open the workspace in JupyterLab. Other options go to JupyterLab.", prints_results=False)
     command("doctor", "Check the settings, the connection to Airflow and mail.")
 
     status = command("status", "Print what needs attention. Exits 0 if nothing does, 1 if so, 2 if it cannot tell.")
@@ -60,7 +64,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments, others = (parser := _parser()).parse_known_args(argv)
+    if others and arguments.command != "lab":
+        parser.error(f"unrecognized arguments: {mask(' '.join(others))}")
+    arguments.jupyter_options = others
     try:
         return int(import_module(f"opskit.cli.{arguments.command}").run(arguments))
     except OpskitError as error:

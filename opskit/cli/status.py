@@ -21,10 +21,12 @@ def run(arguments: Namespace) -> int:
     verdict = situation.verdict
     if arguments.json:
         about = {"source": str(h.source), "as_of": h.as_of.isoformat(), "level": verdict.level, "verdict": verdict.text}
-        print(json.dumps(about | {"findings": json_rows(situation.findings)}))
+        print(
+            json.dumps(about | {"findings": json_rows(situation.findings), "incidents": json_rows(situation.incidents)})
+        )
     else:
         print(verdict.text, f"{h.source}, as of {h.format(h.as_of)}", sep="\n")
-        for row in records(situation.findings):
-            details = facts(row.owner, row.url)
-            print(printable(f"\n{row.status} {row.kind}: {row.summary}" + (f"\n  {details}" if details else "")))
+        for row in records(situation.attention):
+            under = [*(f"-> {effect}" for effect in row.effects or ()), facts(row.owner, row.url)]
+            print(printable("\n  ".join(filter(None, [f"\n{row.status} {row.kind}: {row.summary}", *under]))))
     return _EXIT_CODES[verdict.level]

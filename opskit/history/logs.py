@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from opskit.errors import OpskitError
 
@@ -23,6 +23,9 @@ class Log:
     text: str = ""
     exception: str | None = None
     problem: str | None = None
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(f"No log: {self.problem}." if self.problem else self.text)
 
 
 class Remote(Protocol):

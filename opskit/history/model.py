@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
@@ -48,6 +49,7 @@ class History:
     past_tasks: pd.DataFrame = field(default_factory=pd.DataFrame)
     past_edges: pd.DataFrame = field(default_factory=pd.DataFrame)
     logs: Logs = field(default_factory=Logs)
+    loader: Callable[..., History] | None = None
 
     def __post_init__(self) -> None:
         tables = {name: conform(getattr(self, name), columns) for name, columns in TABLES.items()}
@@ -68,6 +70,16 @@ class History:
         twin = copy.copy(self)
         vars(twin).update(fields)
         return twin
+
+    def reload(self, **changes: Any) -> History:
+        """The same `load` again, with any of its arguments changed."""
+        return self.loader(**changes) if self.loader else self
+
+    def code(self, dag_id: str) -> str:
+        """The DAG's source code as it is now, with what looks like a credential masked."""
+        if not self.logs.remote:
+            raise InputError("This source has no DAG code. It comes from Airflow's API: see `airflow_url`.")
+        return self.logs.remote.code(self.dag(dag_id).dag_id)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes one portable file, with the logs fetched so far, that `opskit.load` opens offline."""
@@ -153,7 +165,7 @@ class History:
         return found.iloc[0]
 
     def format(self, moment: pd.Timestamp, *, seconds: bool = False, year: bool = False) -> str:
-        is_far = moment is not None and abs(moment - self.as_of) > _HALF_A_YEAR
+        is_far = pd.notna(moment) and abs(moment - self.as_of) > _HALF_A_YEAR
         return format_moment(moment, self.timezone, seconds=seconds, year=year or is_far)
 
     @property

@@ -41,7 +41,7 @@ def rewind(tables: Tables, then: pd.Timestamp) -> Tables:
     dates = {name: _known_by(dags[name], then) for name in ("next_due_at", "last_parsed_at", "first_seen_at")}
     past = {f"past_{name}": tables[f"past_{name}"] for name in DEFINITION_TABLES}
     return {
-        "dags": dags.assign(**dates),
+        "dags": dags.assign(**dates, is_active=dags.is_active | (dags.last_parsed_at > then)),
         **{name: tables[name][tables[name].dag_id.isin(dags.dag_id)] for name in ("tasks", "edges")},
         **{name: rows[rows.replaced_at <= then] for name, rows in past.items()},
         "runs": runs,

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
 
+from opskit.analysis.explain import USUAL_RUNS, critical_path
 from opskit.analysis.graph import fold_copies, in_order, upstream_tasks
 from opskit.analysis.sla import Slas, judge
-from opskit.analysis.timeline import of_run, timeline
+from opskit.analysis.timeline import of_run, timeline, typical_times
 from opskit.history import History
-from opskit.history.frames import records
+from opskit.history.frames import conform, records
+from opskit.history.schema import FLAG, INDEX, TEXT, TIME
 from opskit.history.tries import missing_tries
 from opskit.plots import style
+from opskit.plots.bars import MOST_NAMED_ROWS, add_bars, name_rows, plot_height
 from opskit.plots.clock import Clock
 from opskit.times import format_length
 from opskit.words import facts
 
 ROW_HEIGHT = 26
 MOST_COPIES_SHOWN = 12
-_THICKNESS = {"queued": 0.36, "retry_wait": 0.12}
 # A deadline further from the run than this many times its length is named at the edge, not drawn to scale.
 _FARTHEST_DEADLINE = 2
+_BAR = {
+    "row": INDEX,
+    "start": TIME,
+    "end": TIME,
+    "is_open": FLAG,
+    **dict.fromkeys(("kind", "name", "pick", "about"), TEXT),
+}
 
 
 def plot_gantt(
@@ -32,10 +43,12 @@ def plot_gantt(
     *,
     slas: Slas = None,
     collapse_mapped: bool | None = None,
+    compare: bool = False,
 ) -> go.Figure:
     """Every try of one run (the latest by default), with queue time, retry waits and deadlines.
 
     A mapped task has a row for each copy up to 12, unless `collapse_mapped` says otherwise.
+    With `compare`, a typical run is drawn under it, and the critical path is in bold.
     """
     run, title = h.run(dag_id, run_id), f"{dag_id}: timings"
     if run is None:
@@ -45,123 +58,122 @@ def plot_gantt(
         return style.message_figure(h, title, f"The source has no task records for {run.run_id}.")
     rows, bars = _rows_and_bars(h, run, instances, collapse_mapped)
     lost = int(missing_tries(instances, of_run(h.attempts, run)).sum())
-    detail = f"{run.run_id} · {run.state}" + (
-        f" · {lost} earlier {'try is' if lost == 1 else 'tries are'} missing from the source" if lost else ""
-    )
-    figure = style.new_figure(h, title, detail, plot_height=ROW_HEIGHT * (len(rows) + 1))
+    missing = lost and f"{lost} earlier {'try is' if lost == 1 else 'tries are'} missing from the source"
+    detail = facts(run.run_id, run.state, missing, compare and "critical path in bold")
+    figure = style.new_figure(h, title, detail, plot_height=plot_height(len(rows), ROW_HEIGHT))
 
-    times = pd.concat(
-        [bars.start, bars.end, pd.Series([run.started_at, run.ended_at], dtype=bars.start.dtype)]
-    ).dropna()
-    start, end = (times.min(), times.max()) if len(times) else (h.as_of - pd.Timedelta(minutes=1), h.as_of)
-    end = h.as_of if pd.isna(run.ended_at) and run.state in ("queued", "running") else end
+    typical = rows.merge(typical_times(h, run, USUAL_RUNS if compare else 0))
     judged = judge(h.only(dag_id), slas)
     deadlines = judged[(judged.dag_id == dag_id) & (judged.run_id == run.run_id) & judged.deadline.notna()]
-    reach = (end - start) * _FARTHEST_DEADLINE
-    near = [time for time in (*deadlines.deadline, run.due_at) if start - reach <= time <= end + reach]
-    start, end = min([start, *near]), max([end, *near])
+    start, end = _span(h, run, pd.concat([bars.start, bars.end, typical.start, typical.end]), deadlines.deadline)
     clock = Clock(h.timezone, start, end)
-
-    _add_bars(figure, h, clock, bars)
+    add_bars(figure, clock, bars, partial(_hover, h))
+    _add_typical(figure, clock, typical)
     _add_deadlines(figure, h, clock, deadlines, start, end)
-    style.name_rows(figure, list(rows.name))
-    _add_notes(figure, list(rows.note))
+    critical = {
+        (task_id, index) for task_id, copy in (critical_path(h, run) if compare else ()) for index in (copy, None)
+    }
+    name_rows(figure, list(rows.name), {row.row for row in records(rows) if (row.task_id, row.map_index) in critical})
+    if len(rows) <= MOST_NAMED_ROWS:
+        _add_notes(figure, list(rows.note))
     clock.label_axis(figure)
-    return figure.update_layout(barmode="overlay")
+    return figure
+
+
+def _span(h: History, run: pd.Series, times: pd.Series, deadlines: pd.Series) -> tuple[pd.Timestamp, pd.Timestamp]:
+    end_of_run = h.as_of if run.state in ("queued", "running") else run.ended_at
+    known = [time for time in (times.min(), times.max(), run.started_at, end_of_run) if pd.notna(time)] or [h.as_of]
+    start, end = min(known), max(known)
+    reach = (end - start) * _FARTHEST_DEADLINE
+    near = [time for time in (*deadlines, run.due_at) if start - reach <= time <= end + reach]
+    return min([start, *near]), max([end, *near])
 
 
 def _rows_and_bars(
     h: History, run: pd.Series, instances: pd.DataFrame, collapse_mapped: bool | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    stretches = timeline(h, run)
-    by_task = dict(list(stretches.groupby("task_id")))
-    first_start = stretches.groupby("task_id").start.min().to_dict()
-    order = sorted(
-        in_order(upstream_tasks(h, run.dag_id, run.ended_at)), key=lambda task: first_start.get(task, h.as_of)
-    )
-    copies_of = dict(list(instances.groupby("task_id")))
+    stretches: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    first_start: dict[str, pd.Timestamp] = {}
+    for one in records(timeline(h, run).sort_values("start", kind="stable")):
+        stretches[one.task_id][one.map_index].append(one)
+        first_start.setdefault(one.task_id, one.start)
+    copies = defaultdict(list)
+    for copy in records(instances[["task_id", "map_index", "state"]]):
+        copies[copy.task_id].append(copy)
     folded = {task.task_id: task for task in records(fold_copies(instances))}
-    rows: list[dict[str, str]] = []
-    bars = []
-    for task_id in (task_id for task_id in order if task_id in folded):
-        task, own = folded[task_id], records(by_task[task_id]) if task_id in by_task else []
-        collapse = task.copies > MOST_COPIES_SHOWN if collapse_mapped is None else collapse_mapped
-        if task.progress and collapse:
-            name = f"{task_id} [all]"
-            bars += [_collapsed(own, task) | {"row": len(rows), "name": name}] if own else []
-            rows.append({"name": name, "note": f"{task.progress} · {style.look(task.state).label}"})
+    tasks = [task_id for task_id in in_order(upstream_tasks(h, run.dag_id, run.ended_at)) if task_id in folded]
+    rows: list[dict[str, Any]] = []
+    bars: list[dict[str, Any]] = []
+
+    def add_row(task_id: str, index: int | None, note: str, own: list[dict[str, Any]]) -> None:
+        name = task_id + ("" if index == -1 else f" [{'all' if index is None else index}]")
+        bars.extend(bar | {"row": len(rows), "name": name, "pick": task_id} for bar in own)
+        rows.append({"row": len(rows), "task_id": task_id, "map_index": index, "name": name, "note": note})
+
+    for task_id in sorted(tasks, key=lambda task_id: first_start.get(task_id, h.as_of)):
+        task = folded[task_id]
+        if task.progress and (task.copies > MOST_COPIES_SHOWN if collapse_mapped is None else collapse_mapped):
+            every = [one for own in stretches[task_id].values() for one in own]
+            add_row(task_id, None, facts(task.progress, style.look(task.state).label), _collapsed(every, task))
             continue
-        for index, state in zip(copies_of[task_id].map_index, copies_of[task_id].state, strict=True):
-            name = task_id if index < 0 else f"{task_id} [{index}]"
-            mine = [bar for bar in own if bar.map_index == index]
-            bars += [bar._asdict() | {"row": len(rows), "name": name} for bar in mine]
-            rows.append({"name": name, "note": _note(state, mine)})
-    return pd.DataFrame(rows), pd.DataFrame(bars) if bars else stretches.assign(row=0, name="")
+        for copy in copies[task_id]:
+            own = stretches[task_id][copy.map_index]
+            add_row(task_id, copy.map_index, _note(copy.state, own), list(map(_bar, own)))
+    return pd.DataFrame(rows, dtype=object), conform(bars, _BAR)
 
 
-def _collapsed(bars: list[Any], task: Any) -> dict[str, Any]:
+def _bar(one: Any) -> dict[str, Any]:
+    is_running = one.phase == "running"
+    about = facts(f"try {one.try_number}", is_running and one.hostname)
     return {
-        "phase": "running",
-        "state": task.state,
-        "start": min(bar.start for bar in bars),
-        "end": max(bar.end for bar in bars),
-        "is_open": any(bar.is_open for bar in bars),
-        "try_number": task.try_number,
-        "hostname": task.progress,
+        "kind": one.state if is_running else one.phase,
+        "start": one.start,
+        "end": one.end,
+        "is_open": one.is_open,
+        "about": about,
     }
 
 
-def _note(state: str, bars: list[Any]) -> str:
-    def total(phase: str) -> str:
-        lengths = [bar.end - bar.start for bar in bars if bar.phase == phase]
-        return format_length(sum(lengths, pd.Timedelta(0))) if lengths else ""
+def _collapsed(stretches: list[Any], task: Any) -> list[dict[str, Any]]:
+    if not stretches:
+        return []
+    times = {"start": min(one.start for one in stretches), "end": max(one.end for one in stretches)}
+    return [{"kind": task.state, "is_open": any(one.is_open for one in stretches), "about": task.progress, **times}]
 
-    tries = sum(bar.phase == "running" for bar in bars)
-    parts = [
+
+def _note(state: str, stretches: list[Any]) -> str:
+    def total(phase: str) -> str:
+        lengths = [one.end - one.start for one in stretches if one.phase == phase]
+        return format_length(sum(lengths[1:], lengths[0])) if lengths else ""
+
+    tries = sum(one.phase == "running" for one in stretches)
+    return facts(
         "" if state == "success" and tries else style.look(state).label,
         total("running") + (f" in {tries} tries" if tries > 1 else "") if tries else total("queued"),
         f"{wait} retry wait" if (wait := total("retry_wait")) else "",
-    ]
-    return facts(*parts)
+    )
 
 
-def _add_bars(figure: go.Figure, h: History, clock: Clock, bars: pd.DataFrame) -> None:
-    kinds = bars.state.astype(str).where(bars.phase == "running", bars.phase)
-    for kind, group in bars.groupby(kinds):
-        look = style.look(kind)
-        name, colour, width = look.label, look.colour, _THICKNESS.get(kind, 0.68)
-        pattern = {"shape": look.pattern, "fgcolor": "white", "bgcolor": colour, "size": 6, "solidity": 0.25}
+def _hover(h: History, bar: Any) -> str:
+    end = "now" if bar.is_open else h.format(bar.end, seconds=True)
+    what = f"{style.look(bar.kind).label}: {format_length(bar.end - bar.start)}"
+    return style.hover(bar.name, what, f"{h.format(bar.start, seconds=True)} to {end}", bar.about)
+
+
+def _add_typical(figure: go.Figure, clock: Clock, typical: pd.DataFrame) -> None:
+    if 0 < len(typical) <= MOST_NAMED_ROWS:
         figure.add_bar(
-            name=name,
-            legendrank=style.legend_rank(kind),
+            name="typical run",
             orientation="h",
-            base=clock.place(group.start),
-            x=(group.end - group.start) / pd.Timedelta(milliseconds=1),
-            y=group.row,
-            width=width,
-            marker={"color": colour, "pattern": pattern, "line": {"color": colour, "width": 1}},
-            hovertext=[_hover(h, bar, name) for bar in records(group)],
+            base=clock.place(typical.start),
+            x=((typical.end - typical.start) / pd.Timedelta(milliseconds=1)).tolist(),
+            y=typical.row.tolist(),
+            width=0.1,
+            offset=0.38,
+            marker={"color": style.INK},
+            hovertext=[f"usually {format_length(length)}" for length in typical.end - typical.start],
             hoverinfo="text",
         )
-    if len(still_going := bars[bars.is_open]):
-        figure.add_scatter(
-            x=clock.place(still_going.end),
-            y=still_going.row,
-            mode="markers",
-            name="not ended",
-            marker={"symbol": "triangle-right", "color": style.INK, "size": 9},
-            hoverinfo="skip",
-        )
-
-
-def _hover(h: History, bar: Any, what: str) -> str:
-    end = "now" if bar.is_open else h.format(bar.end, seconds=True)
-    return style.hover(
-        f"{bar.name}, try {bar.try_number}",
-        f"{what}: {format_length(bar.end - bar.start)}",
-        f"{h.format(bar.start, seconds=True)} to {end}",
-        bar.hostname if bar.phase == "running" else "",
-    )
 
 
 def _add_deadlines(

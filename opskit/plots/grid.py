@@ -6,15 +6,17 @@ import math
 
 import plotly.graph_objects as go
 
+from opskit.analysis.fleet import with_outcomes
 from opskit.analysis.graph import fold_copies, in_order, upstream_tasks
 from opskit.errors import InputError
 from opskit.history import History
-from opskit.history.frames import records
-from opskit.history.schema import FAILED_STATES
+from opskit.history.frames import records, rows_of
 from opskit.plots import style
+from opskit.plots.bars import MOST_NAMED_ROWS, name_rows, plot_height
 from opskit.times import format_length
 
 ROW_HEIGHT = 22
+_MOST_CELLS = 15_000
 _MOST_LABELS, _LEAST_COLUMNS = 8, 14
 
 
@@ -24,35 +26,39 @@ def plot_grid(h: History, dag_id: str, *, runs: int = 40) -> go.Figure:
         raise InputError(f"runs must be at least 1, not {runs!r}.")
     title = f"{dag_id}: runs and tasks"
     every_run = h.runs[h.runs.dag_id == h.dag(dag_id).dag_id]
-    shown = records(every_run.tail(runs))
+    shown = records(with_outcomes(h, every_run.tail(runs)))
     if not shown:
         return style.message_figure(h, title, "This DAG has no run in the window.")
+    shown = shown[-max(_MOST_CELLS // max(len(rows_of(h.tasks, dag_id)), 1), 1) :]
     column = {run.run_id: place for place, run in enumerate(shown)}
     instances = h.task_instances[(h.task_instances.dag_id == dag_id) & h.task_instances.run_id.isin(column)]
     present = set(instances.task_id)
     tasks = [task_id for task_id in in_order(upstream_tasks(h, dag_id)) if task_id in present]
     row = {task_id: place for place, task_id in enumerate(tasks, 1)}
-    with_failures = set(instances.run_id[instances.state.isin(FAILED_STATES)])
 
-    cells: dict[str, list[tuple[int, int, str]]] = {}
+    cells: dict[str, list[tuple[int, int, str, list[str]]]] = {}
     for run in shown:
-        state = "hidden_failure" if run.state == "success" and run.run_id in with_failures else run.state
+        state = run.outcome
         words = style.hover(run.run_id, style.look(state).label, run.due_at and f"due {h.format(run.due_at)}")
-        cells.setdefault(state, []).append((column[run.run_id], 0, words))
+        cells.setdefault(state, []).append((column[run.run_id], 0, words, [run.run_id, ""]))
     for task in records(fold_copies(instances)):
         length = format_length(task.ended_at - task.started_at) if task.started_at and task.ended_at else ""
         tries = f"try {task.try_number}" if task.try_number > 1 else ""
         words = style.hover(task.task_id, task.run_id, style.look(task.state).label, task.progress, length, tries)
-        cells.setdefault(task.state, []).append((column[task.run_id], row[task.task_id], words))
+        cells.setdefault(task.state, []).append(
+            (column[task.run_id], row[task.task_id], words, [task.run_id, task.task_id])
+        )
 
     detail = (
         f"last {len(shown)} of {len(every_run):,} runs" if len(shown) < len(every_run) else "every run in the window"
     )
-    figure = style.new_figure(h, title, detail, plot_height=ROW_HEIGHT * (len(tasks) + 2))
+    figure = style.new_figure(h, title, detail, plot_height=plot_height(len(tasks) + 1, ROW_HEIGHT))
     for state, found in cells.items():
-        x, y, hovers = zip(*found, strict=True)
-        style.add_marks(figure, state, x, y, hovers, size=13 if len(shown) <= 50 else 8)
-    style.name_rows(figure, ["whole run", *tasks])
+        x, y, hovers, picks = zip(*found, strict=True)
+        style.add_marks(
+            figure, state, x, y, hovers, 13 if len(shown) <= 50 and len(tasks) <= MOST_NAMED_ROWS else 6, picks
+        )
+    name_rows(figure, ["whole run", *tasks])
     figure.add_hline(y=0.5, line={"color": style.GRID, "width": 1})
     labelled = shown[:: -math.ceil(max(len(shown), _LEAST_COLUMNS) / _MOST_LABELS)]
     return figure.update_xaxes(

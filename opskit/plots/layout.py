@@ -29,11 +29,13 @@ def text_width(text: str, font_size: float) -> float:
     )
 
 
-def lay_out(sizes: Mapping[str, Point], edges: Iterable[tuple[str, str]]) -> Layout:
+def lay_out(sizes: Mapping[str, Point], edges: Iterable[tuple[str, str]], *, quickly: bool = False) -> Layout:
     """Left to right. Graphviz sees only numbers, so no name can be read as its syntax."""
     names = list(sizes)
     number = {name: str(index) for index, name in enumerate(names)}
     graph = pygraphviz.AGraph(directed=True, rankdir="LR", nodesep=0.2, ranksep=0.4, nslimit=2, mclimit=1)
+    if quickly:
+        graph.graph_attr.update(splines="none", nslimit=0.1, nslimit1=1, mclimit=0.2)
     graph.node_attr.update(shape="box", fixedsize="true", label="")
     graph.edge_attr.update(arrowhead="none", headport="w", tailport="e")
     for name, (width, height) in sizes.items():
@@ -41,7 +43,10 @@ def lay_out(sizes: Mapping[str, Point], edges: Iterable[tuple[str, str]]) -> Lay
     graph.add_edges_from((number[source], number[target]) for source, target in edges if source != target)
     graph.layout("dot")
     centres = {names[int(node)]: _point(node.attr["pos"]) for node in graph.nodes()}
-    routes = {(names[int(e[0])], names[int(e[1])]): _route(e.attr["pos"]) for e in graph.edges()}
+    pairs = {(names[int(edge[0])], names[int(edge[1])]): edge for edge in graph.edges()}
+    routes = {
+        pair: [centres[name] for name in pair] if quickly else _route(edge.attr["pos"]) for pair, edge in pairs.items()
+    }
     _, _, width, height = map(float, graph.graph_attr["bb"].split(","))
     return Layout(width, height, centres, routes)
 

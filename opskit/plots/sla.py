@@ -46,9 +46,7 @@ def plot_sla(h: History, slas: Slas = None) -> go.Figure:
                 figure, status, clock.place(group.deadline), group.row, hovers, 6 if status == "met" else 11
             )
     style.name_rows(figure, list(shown.name))
-    small = f'<span style="font-size:10px;color:{style.MUTED}">'
-    figure.update_yaxes(
-        ticktext=[f"{style.label(row.name)}<br>{small}{style.label(row.promise)}</span>" for row in records(shown)]
-    )
+    names = [f"{style.label(row.name)}<br>{style.small(style.label(row.promise), 10)}" for row in records(shown)]
+    figure.update_yaxes(ticktext=names)
     clock.label_axis(figure)
     return figure

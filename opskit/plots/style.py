@@ -14,7 +14,15 @@ from opskit.words import facts, shorten
 INK, MUTED, GRID = "#1f2933", "#616e7c", "#e4e7eb"
 BLUE, SKY, VERMILION, ORANGE, PURPLE, GREY = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#a9569a", "#9aa5b1"
 FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, 'Noto Sans', sans-serif"
-TOP_MARGIN, BOTTOM_MARGIN = 72, 96
+SERIES = (
+    (BLUE, "circle"),
+    (VERMILION, "diamond"),
+    ("#009e73", "square"),
+    (PURPLE, "triangle-up"),
+    (ORANGE, "cross"),
+    (MUTED, "star"),
+)
+TOP_MARGIN, BOTTOM_MARGIN = 64, 96
 LONGEST_LABEL = 44
 PLACEHOLDER = "placeholder"  # marks a trace that is only there to make plotly show an axis
 
@@ -32,7 +40,7 @@ _LOOKS = {
     "running": Look("running", SKY, "triangle-right", "/"),
     "failed": Look("failed", VERMILION, "x", "x"),
     "upstream_failed": Look("upstream failed", ORANGE, "x-open", "x"),
-    "hidden_failure": Look("success hiding a failure", ORANGE, "hexagram"),
+    "hidden_failure": Look("success hiding a failure", ORANGE, "hexagram", "/"),
     "up_for_retry": Look("waiting to retry", ORANGE, "triangle-up"),
     "deferred": Look("deferred", PURPLE, "hourglass", "."),
     "up_for_reschedule": Look("between pokes", PURPLE, "bowtie", "."),
@@ -66,6 +74,10 @@ def label(value: object) -> str:
     return text(shorten(str(value), LONGEST_LABEL))
 
 
+def small(markup: str, size: int) -> str:
+    return f'<span style="font-size:{size}px;color:{MUTED}">{markup}</span>'
+
+
 def hover(*lines: object) -> str:
     return "<br>".join(text(line) for line in lines if line)
 
@@ -78,23 +90,20 @@ def new_figure(h: History, title: str, detail: str = "", *, plot_height: float =
         "linecolor": GRID,
         "zeroline": False,
         "automargin": True,
-        "title": {"font": {"size": 12, "color": MUTED}},
+        "title": {"font": {"size": 12, "color": MUTED}, "standoff": 8},
     }
     return go.Figure(
         layout={
             "template": "none",
             "title": {
-                "text": text(title),
-                "subtitle": {
-                    "text": text(facts(*about)),
-                    "font": {"size": 12, "color": MUTED},
-                },
-                "font": {"size": 16, "weight": 600},
+                # Plotly's own subtitle lands on the title when a widget is drawn before it is on screen.
+                "text": f"<b>{text(title)}</b><br>{small(text(facts(*about)), 12)}",
+                "font": {"size": 16},
                 "x": 0,
                 "xref": "container",
                 "y": 1,
                 "yanchor": "top",
-                "pad": {"l": 12, "t": 14},
+                "pad": {"l": 12, "t": 24},
             },
             "font": {"family": FONT, "size": 12, "color": INK},
             "paper_bgcolor": "white",
@@ -126,19 +135,21 @@ def message_figure(h: History, title: str, message: str) -> go.Figure:
     return figure
 
 
-def name_rows(figure: go.Figure, names: list[str]) -> None:
+def name_rows(figure: go.Figure, names: list[str], bold: set[int] | None = None) -> None:
     """Labels rows 0, 1, 2... from the top."""
     figure.update_yaxes(
         tickmode="array",
         tickvals=list(range(len(names))),
-        ticktext=[label(name) for name in names],
+        ticktext=[f"<b>{label(name)}</b>" if row in (bold or ()) else label(name) for row, name in enumerate(names)],
         range=[len(names) - 0.4, -0.7],
         showgrid=False,
         ticklabelstandoff=6,
     )
 
 
-def add_marks(figure: go.Figure, state: str, x: object, y: object, hovers: object, size: float = 12) -> None:
+def add_marks(
+    figure: go.Figure, state: str, x: object, y: object, hovers: object, size: float = 12, picks: object = None
+) -> None:
     style = look(state)
     figure.add_scatter(
         x=x,
@@ -147,6 +158,7 @@ def add_marks(figure: go.Figure, state: str, x: object, y: object, hovers: objec
         name=style.label,
         legendrank=legend_rank(state),
         marker={"color": style.colour, "symbol": style.symbol, "size": size},
+        customdata=picks,
         hovertext=hovers,
         hoverinfo="text",
         cliponaxis=False,

@@ -5,9 +5,8 @@ from __future__ import annotations
 import pandas as pd
 import plotly.graph_objects as go
 
+from opskit.analysis.fleet import with_outcomes
 from opskit.history import History
-from opskit.history.frames import among
-from opskit.history.schema import FAILED_STATES, RUN_KEY
 from opskit.plots import style
 
 
@@ -19,8 +18,8 @@ def plot_trend(h: History) -> go.Figure:
         return style.message_figure(h, title, "No run ended in the window.")
     day = runs.ended_at.dt.tz_convert(h.timezone).dt.date
     days = pd.date_range(*(time.tz_convert(h.timezone).date() for time in (h.coverage.since, h.as_of))).date
-    with_failures = among(runs, h.task_instances[h.task_instances.state.isin(FAILED_STATES)], RUN_KEY)
-    outcomes = {"failed": runs.state == "failed", "hidden_failure": (runs.state == "success") & with_failures}
+    outcome = with_outcomes(h, runs).outcome
+    outcomes = {state: outcome == state for state in ("failed", "hidden_failure")}
     totals = day.value_counts().reindex(days, fill_value=0)
     bad = outcomes["failed"] | outcomes["hidden_failure"]
     figure = style.new_figure(h, title, f"{bad.sum():,} of {len(runs):,} runs", plot_height=170)

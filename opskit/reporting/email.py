@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +13,7 @@ from opskit.notify.mail import new_message
 from opskit.reporting.blocks import Chart, Item, Items, Section, Table, Text
 from opskit.reporting.png import plain, to_png
 from opskit.reporting.render import render
+from opskit.reporting.spreadsheet import to_csv
 from opskit.words import count, shorten
 
 # Gmail clips at about 100 kB of encoded HTML.
@@ -48,31 +47,22 @@ def compose(subject: str, sections: Sequence[Section], sender: str, to: Sequence
             filename=f"chart{number}.png",
         )
     for name, table in attachments.items():
-        message.add_attachment(spreadsheet(table), "text", "csv", filename=name, params={"charset": "utf-8"})
+        message.add_attachment(
+            to_csv([table.columns, *table.rows]), "text", "csv", filename=name, params={"charset": "utf-8"}
+        )
     return message
-
-
-def spreadsheet(table: Table) -> bytes:
-    """CSV that Excel opens as UTF-8, and in which no cell is read as a formula."""
-    rows = [table.columns, *table.rows]
-    safe = [
-        [f"'{cell}" if re.match(r"\s*[=+@]|\s*-(?![\d.]+$)|[\t\r]", cell) else cell for cell in row] for row in rows
-    ]
-    csv.writer(text := io.StringIO()).writerows(safe)
-    return text.getvalue().encode("utf-8-sig")
 
 
 def _draw(block: Any) -> Any:
     if not isinstance(block, Chart):
         return block
-    title = block.figure.layout.title
-    name = plain(title.text) or "untitled"
+    description = plain(block.figure.layout.title.text).replace("\n", ": ") or "untitled"
+    name = plain(block.figure.layout.title.text).partition("\n")[0] or description
     if isinstance(png := to_png(block.figure), str):
         return Text(
             f'The chart "{name}" is left out of this email: {png}. It is in the report\'s page.',
             is_small=True,
         )
-    description = ": ".join(filter(None, [name, plain(title.subtitle.text)]))
     return Picture(png, description, make_msgid(domain="opskit.invalid")[1:-1])
 
 

@@ -8,15 +8,17 @@ from typing import Any
 from opskit.analysis.checks.late import subject_of
 from opskit.analysis.explain import explain
 from opskit.analysis.links import link
+from opskit.analysis.review import Review
 from opskit.analysis.situation import Situation
 from opskit.history import History
 from opskit.history.frames import records
 from opskit.plots.style import look
-from opskit.reporting.blocks import Block, Item, Items, Text
+from opskit.reporting.blocks import Banner, Block, Item, Items, Text
 from opskit.times import format_length
 from opskit.words import count, facts, some
 
 _MOST_EFFECTS = 3
+_LEVEL_TONES = {"action": "bad", "unknown": "unknown", "warning": "warning", "healthy": "good"}
 _SEVERITY_TONES = {"critical": "bad", "warning": "warning", "info": "good"}
 _STATUS_TONES = {
     "missed": "bad",
@@ -27,13 +29,17 @@ _STATUS_TONES = {
 }
 
 
+def banner(situation: Situation) -> Banner:
+    return Banner(situation.verdict.text, _LEVEL_TONES[situation.verdict.level])
+
+
 def action_block(situation: Situation) -> Block:
     still_open = records(situation.attention[situation.attention.status != "recovered"])
-    items = [_item(situation.history, row) for row in still_open]
+    items = [item_of(situation.history, row) for row in still_open]
     return Items(items) if items else Text("Nothing that opskit checked needs action.")
 
 
-def _item(h: History, row: Any) -> Item:
+def item_of(h: History, row: Any) -> Item:
     kind = row.kind.replace("_", " ").replace("sla", "SLA").replace("dag", "DAG")
     label, tone = (
         (kind, "unknown") if row.kind == "blind_spot" else (f"{row.status} · {kind}", _SEVERITY_TONES[row.severity])
@@ -49,12 +55,14 @@ def _item(h: History, row: Any) -> Item:
     return Item(label, tone, row.summary, facts(*details), row.url, tuple(effects))
 
 
-def failure_blocks(situation: Situation) -> list[Block]:
+def failure_blocks(situation: Situation, *, with_slas: bool = False) -> list[Block]:
     h, attention = situation.history, situation.attention
     ended = h.runs[h.runs.ended_at >= situation.period.since]
+    ended = ended if situation.dags is None else ended[ended.dag_id.isin(situation.dags)]
     tally = f"{count(len(ended), 'run')} ended in this period, of which {(ended.state == 'failed').sum():,} failed."
     recovered = [
-        _item(h, row) for row in records(attention[(attention.status == "recovered") & (attention.kind != "sla_miss")])
+        item_of(h, row)
+        for row in records(attention[(attention.status == "recovered") & ((attention.kind != "sla_miss") | with_slas)])
     ]
     return [Text(tally), *([Items(recovered)] if recovered else [])]
 
@@ -125,7 +133,7 @@ def _sla_item(h: History, rows: list[Any], owners: dict[str, str | None], *, exp
 def import_error_blocks(h: History) -> list[Block]:
     if h.import_errors.empty:
         was_read = not h.is_replay and not h.coverage.is_blind("import_errors", "")
-        return [Text("None." if was_read else "Not checked: see below.")]
+        return [Text("No import errors." if was_read else "Import errors were not checked.")]
     return [
         Items([Item("cannot be imported", "bad", e.error, e.file, link(h.source)) for e in records(h.import_errors)])
     ]
@@ -135,3 +143,44 @@ def coverage_blocks(h: History) -> list[Block]:
     lines = [f"Read {h.size} from {h.source}: {h.coverage.span(h.timezone)}.", *h.coverage.remarks(h.timezone)]
     lines += map(str, h.coverage.blind_spots[:5])
     return [Text(line, is_small=True) for line in lines]
+
+
+def reliability_block(review: Review) -> Block:
+    def rate(part: int, whole: int, before: float | None, what: str) -> str:
+        return (
+            f"{part / whole:.1%} {what} ({part:,} of {whole:,}{'' if before is None else f', was {before:.1%}'})"
+            if whole
+            else ""
+        )
+
+    items = [
+        Item(
+            row.owner,
+            "warning" if (row.on_time or 0) < (row.on_time_before or 0) - 0.02 else "quiet",
+            facts(
+                rate(row.met, row.deadlines, row.on_time_before, "on time"),
+                rate(row.first_try_runs, row.runs, row.first_try_before, "first try"),
+            )
+            or "No scheduled run.",
+            facts(
+                row.time_to_recover and f"Recovers in {format_length(row.time_to_recover)}",
+                row.missing and f"{count(row.missing, 'run')} missing",
+            ),
+        )
+        for row in records(review.reliability("owner"))
+    ]
+    return Items(items, most=25) if items else Text("There is no DAG.")
+
+
+def fixes_block(review: Review) -> Block:
+    items = [
+        Item(
+            row.problem,
+            "warning",
+            f"{subject_of(row)}: {row.evidence}",
+            facts(row.owner and f"Owner {row.owner}", f"worth {row.payback:,.0f} min"),
+            row.url,
+        )
+        for row in records(review.fixes())
+    ]
+    return Items(items) if items else Text("Nothing in this period calls for a fix.")

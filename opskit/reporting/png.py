@@ -165,6 +165,6 @@ def _finish(canvas: Figure, axes: Axes, layout: Any) -> None:
             axes.axvline(line.x0, color=_colour(line.line.color), linestyle="--")
         elif line.type == "line" and line.y0 == line.y1:
             axes.axhline(line.y0, color=_colour(line.line.color), linewidth=1)
-    canvas.suptitle(plain(layout.title.text), x=0.01, ha="left", fontweight="bold", fontsize=12)
+    canvas.suptitle(plain(layout.title.text).partition("\n")[0], x=0.01, ha="left", fontweight="bold", fontsize=12)
     if axes.get_legend_handles_labels()[1]:
         canvas.legend(loc="outside lower left", ncols=3, frameon=False)

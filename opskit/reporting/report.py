@@ -11,12 +11,15 @@ from pathlib import Path
 import pandas as pd
 from IPython import get_ipython
 
+from opskit.analysis.fleet import team_dags
+from opskit.analysis.review import Review
 from opskit.analysis.situation import Situation
 from opskit.analysis.sla import Slas
 from opskit.config import read_settings
 from opskit.files import write_whole
 from opskit.history import History
 from opskit.loading import load_for_watching
+from opskit.notebook import is_attended
 from opskit.notify.mail import parse_addresses
 from opskit.plots.trend import plot_trend
 from opskit.reporting import email, health, render
@@ -24,8 +27,6 @@ from opskit.reporting.blocks import Banner, Section, Text, to_block
 from opskit.reporting.period import day_bounds
 from opskit.times import Moment
 from opskit.workspace import new_output
-
-_LEVEL_TONES = {"action": "bad", "unknown": "unknown", "warning": "warning", "healthy": "good"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Published:
 class Report:
     """A report on `history` for the period from `since` (by default, its last 24 hours).
 
-    It opens with the verdict. Each `add` shows a section in the notebook and keeps it for `publish`.
+    An `owner` or a `tag` narrows it to one team. It opens with the verdict, or a `headline`.
+    Each `add` shows a section in the notebook and keeps it for `publish`.
     """
 
     def __init__(
@@ -52,33 +54,51 @@ class Report:
         *,
         since: Moment | None = None,
         slas: Slas = None,
+        owner: str | None = None,
+        tag: str | None = None,
+        headline: str | None = None,
     ) -> None:
         h = self.history = history
-        self.title = title
-        self.situation = Situation(h, slas, since)
+        self.title = " for ".join(map(str, filter(None, [title, " and ".join(map(str, filter(None, [owner, tag])))])))
+        self.situation = Situation(h, slas, since, team_dags(h, owner, tag))
         self.since, self.findings, self.verdict = (
             self.situation.period.since,
             self.situation.findings,
             self.situation.verdict,
         )
+        self._banner = Banner(headline, "quiet") if headline else health.banner(self.situation)
         self.sections: list[Section] = []
-        period = f"{title}: {h.format(self.since)} to {h.format(h.as_of, year=True)} · {h.source}"
-        self.add("", Banner(self.verdict.text, _LEVEL_TONES[self.verdict.level]), Text(period, is_small=True))
+        period = f"{self.title}: {h.format(self.since)} to {h.format(h.as_of, year=True)} · {h.source}"
+        self.add("", self._banner, Text(period, is_small=True))
 
     @classmethod
     def daily(
-        cls, source: str | None = None, day: Moment | None = None, *, dags: str | Sequence[str] | None = None
+        cls,
+        source: str | None = None,
+        day: Moment | None = None,
+        *,
+        dags: str | Sequence[str] | None = None,
+        owner: str | None = None,
+        tag: str | None = None,
     ) -> Report:
         """Loads what a daily report needs: the last 24 hours, or a calendar `day`, and history before it."""
         since, until = day_bounds(day, read_settings().timezone) if day else (None, None)
-        history = load_for_watching(source or None, until=until, dags=dags or None, progress=False)
-        return cls(history, since=since)
+        history = load_for_watching(source or None, until=until, dags=dags or None)
+        return cls(history, since=since, owner=owner, tag=tag)
+
+    @classmethod
+    def of_review(cls, review: Review) -> Report:
+        """A report with a review's reliability by owner and its best fixes."""
+        report = cls(review.history, "Reliability review", since=review.since, headline=review.headline)
+        report.add("Reliability by owner", health.reliability_block(review))
+        report.add("The fixes that would pay back most", health.fixes_block(review))
+        return report
 
     @property
     def subject(self) -> str:
         h = self.history
         day = (h.as_of - pd.Timedelta(microseconds=1)).tz_convert(h.timezone)
-        return f"{'[demo] ' if h.source.is_demo else ''}{self.verdict.text} · {self.title} {day.day} {day:%b %Y}"
+        return f"{'[demo] ' if h.source.is_demo else ''}{self._banner.text} · {self.title} {day.day} {day:%b %Y}"
 
     def add(self, title: str, *contents: object, in_email: bool = True) -> None:
         """Adds a section of text, DataFrames and plotly figures, or replaces the one with this title."""
@@ -115,8 +135,7 @@ class Report:
         With `to` unset it goes to the configured recipients, except from a notebook open in JupyterLab.
         """
         settings = read_settings()
-        is_being_explored = "JPY_SESSION_NAME" in os.environ
-        recipients = parse_addresses(to) if to is not None or is_being_explored else settings.recipients
+        recipients = parse_addresses(to) if to is not None or is_attended() else settings.recipients
         stem = Path(output) if output else new_output(settings, re.sub(r"\W+", "_", self.title.lower()))
         sections = [*self.sections, Section("What was read", health.coverage_blocks(self.history))]
         message = email.compose(self.subject, sections, settings.mail_sender(), recipients)

@@ -9,6 +9,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from opskit.notebook import in_notebook, is_attended
+
 AT_A_TIME = 4
 
 
@@ -17,12 +19,11 @@ class Jobs:
 
     def __init__(self, *, progress: bool) -> None:
         self._pool = ThreadPoolExecutor(AT_A_TIME, thread_name_prefix="opskit")
-        in_notebook = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
         # A text bar, since a widget would be left in saved notebooks as a broken placeholder.
         self._bar = tqdm(
             total=0,
-            file=sys.stdout if in_notebook else sys.stderr,
-            disable=not (progress and (in_notebook or sys.stderr.isatty())),
+            file=sys.stdout if in_notebook() else sys.stderr,
+            disable=not (progress and (is_attended() or sys.stderr.isatty())),
             leave=False,
             bar_format="{desc} {bar:25} {n_fmt}/{total_fmt} [{elapsed}]",
         )

@@ -54,6 +54,10 @@ def _merge_attempts(kept: pd.DataFrame, fresh: pd.DataFrame, reread_runs: pd.Dat
     has_ended = kept.state.isin(ENDED_TRY_STATES)
     fresh = fresh[~among(fresh, kept[has_ended], same_start)]
     kept = kept[has_ended | ~(among(kept, fresh, ATTEMPT_KEY) | among(kept, fresh, same_start))]
+    # A run that was deleted and made again counts from 1 anew, so its former tries move to 0 and below.
+    former = kept[among(kept, fresh[among(fresh, kept, ATTEMPT_KEY)], INSTANCE_KEY)]
+    shift = former.groupby(INSTANCE_KEY).try_number.transform("max").reindex(kept.index, fill_value=0)
+    kept = kept.assign(try_number=kept.try_number - shift)
     end_unseen = ~kept.state.isin(ENDED_TRY_STATES) & among(kept, reread_runs, RUN_KEY)
     return stack([kept.assign(state=fill(kept.state, end_unseen, "unknown")), fresh])
 

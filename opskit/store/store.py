@@ -74,7 +74,10 @@ def _history(window: Window, snapshot: Snapshot) -> History:
     }
 
     covered = snapshot.rows("coverage")
-    covered = covered[covered.dag_id.isin(chosen)]
+    covered = covered[
+        covered.dag_id.isin(chosen)
+        & (covered.since.notna() | among(covered, tables["dags"].query("is_active"), ["dag_id"]))
+    ]
     since = max(window.since, covered.since.min()) if covered.since.notna().any() else window.since
     spots = [BlindSpot(**spot) for spot in state["blind_spots"]]
     for dag in records(covered[(covered.since > since) | ~(covered.synced_at >= min(as_of, window.until or as_of))]):

@@ -43,6 +43,7 @@ class Sync:
         listed = reader.dags()
         self._chosen = window.choose_dags(dict.fromkeys([*listed.dag_id, *self._coverage]))
         self._present = set(listed.dag_id) & set(self._chosen)
+        self._vanished = set() if self._is_blind("dags") else set(self._chosen) - self._present
         self._definitions = Definitions(store, listed, self._chosen, self._as_of, is_whole=not self._is_blind("dags"))
         self._graphs_change_unseen = False
         self.runs_read = 0
@@ -51,6 +52,8 @@ class Sync:
         self._read_graphs(self._graphs_due())
         self._catch_up()
         self._mark_deleted(pd.Timestamp(0, tz="UTC") if checks_whole_store else self._window.since)
+        # A DAG may only be hidden for a while. If it comes back, all of it is read again.
+        self._coverage |= {dag_id: {"dag_id": dag_id} for dag_id in self._vanished}
         self._definitions.keep_platform(self._reader.platform())
         while self._extend_backward():
             self._publish()
@@ -87,10 +90,7 @@ class Sync:
     def _catch_up(self) -> None:
         is_open = ds.field("state").isin(OPEN_RUN_STATES) & (ds.field("active_until") > self._as_of)
         open_runs = self._store.rows("runs", where=is_open, only=RUN_KEY)
-        vanished = set() if self._is_blind("dags") else set(self._chosen) - self._present
-        self._keep(typed(**dict.fromkeys(RUN_TABLES, ())), open_runs[open_runs.dag_id.isin(vanished)])
-        for dag_id in vanished:
-            self._coverage[dag_id]["synced_at"] = self._as_of
+        self._keep(typed(**dict.fromkeys(RUN_TABLES, ())), open_runs[open_runs.dag_id.isin(self._vanished)])
         for synced_at, dag_ids in self._groups("synced_at").items():
             if synced_at is None:
                 continue

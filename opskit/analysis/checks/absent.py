@@ -22,6 +22,8 @@ def check(h: History, since: pd.Timestamp, new_since: pd.Timestamp) -> Iterator[
         if not dag.is_active:
             yield from _gone(h, dag, broken.get(dag.dag_id))
             continue
+        if dag.first_seen_at and dag.first_seen_at > h.as_of - GRACE:
+            continue
         if dag.schedule_kind == "asset" and not dag.is_paused:
             reason, failing_since = absences.awaited_asset(dag)
             if failing_since is not None:
@@ -40,8 +42,9 @@ def check(h: History, since: pd.Timestamp, new_since: pd.Timestamp) -> Iterator[
             # A pause is someone's decision: it is mentioned when it first costs a run, in case it was a slip.
             if dag.is_paused and (first < new_since or rows_of(h.runs, dag.dag_id).empty):
                 continue
+            is_meant = dag.is_paused or absences.held_back(dag, gap)
             summary = f"{_missed(h, dag, [gap], first)}: {absences.reason(dag, gap)}."
-            yield Finding("missing_run", "warning" if dag.is_paused else "critical", summary, dag.dag_id, since=first)
+            yield Finding("missing_run", "warning" if is_meant else "critical", summary, dag.dag_id, since=first)
 
 
 def _missed(h: History, dag: Any, gaps: list[Gap], first: pd.Timestamp | None = None) -> str:

@@ -10,8 +10,9 @@ import pandas as pd
 
 from opskit.analysis.checks.finding import Finding
 from opskit.analysis.failures import failures
+from opskit.analysis.fleet import with_outcomes
 from opskit.history import History
-from opskit.history.frames import records
+from opskit.history.frames import lookup, records
 from opskit.words import count
 
 
@@ -19,6 +20,11 @@ def check(h: History, since: pd.Timestamp) -> Iterator[Finding]:
     """A task's failures that are not yet made good are one finding, however many they are."""
     found = failures(h)
     paused = set(h.dags.dag_id[h.dags.is_paused | ~h.dags.is_active])
+    regular = with_outcomes(h, h.runs[h.runs.dag_id.isin(found.dag_id.unique()) & (h.runs.run_type != "backfill")])
+    good = regular[
+        (regular.outcome == "success") & (regular.started_at >= lookup(regular, found, ["dag_id"], "failed_at"))
+    ]
+    last_good = good.groupby("dag_id").due_at.max().to_dict()
     groups: dict[tuple[str, str | None, bool, bool], list[Any]] = defaultdict(list)
     for row in records(found[~(found.recovered_at < since)]):
         is_open = row.recovered_at is None
@@ -37,9 +43,16 @@ def check(h: History, since: pd.Timestamp) -> Iterator[Finding]:
             summary += ", and was cleared or marked"
         if is_open and dag_id in paused:
             summary += ". The DAG is switched off"
+        if (
+            is_bypassed := is_open
+            and not last.is_cleared
+            and not last.is_backfill
+            and last_good.get(dag_id, last.due_at) > last.due_at
+        ):
+            summary += ". Later runs passed without running it"
         yield Finding(
             "hidden_failure" if is_hidden else "failed",
-            "warning" if dag_id in paused else "critical",
+            "warning" if dag_id in paused or is_bypassed else "critical",
             summary + (f". Succeeded again {h.format(until)}." if until else "."),
             dag_id,
             last.run_id,

@@ -1,0 +1,75 @@
+"""Stretches of time as bars: real ones while they are few, and WebGL lines once they are many."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from opskit.history.frames import records
+from opskit.plots import style
+from opskit.plots.clock import Clock
+
+MOST_BARS = 5000
+MOST_NAMED_ROWS = 80
+_TALLEST = 720
+_THICKNESS = {"queued": 0.36, "retry_wait": 0.12}
+
+
+def plot_height(rows: int, row_height: int) -> int:
+    return row_height * (rows + 1) if rows <= MOST_NAMED_ROWS else _TALLEST
+
+
+def add_bars(figure: go.Figure, clock: Clock, bars: pd.DataFrame, hover: Callable[[Any], str]) -> None:
+    """`bars` has a `row`, `kind`, `start`, `end`, `is_open`, `name`, and what a click should `pick`."""
+    for kind, group in sorted(bars.groupby("kind"), key=lambda pair: style.legend_rank(pair[0])):
+        look, start = style.look(kind), clock.place(group.start)
+        common = {"name": look.label, "legendrank": style.legend_rank(kind), "hoverinfo": "text"}
+        # Trouble is rare, and keeps its patterned bars however many others there are.
+        if len(bars) > MOST_BARS and len(group) > MOST_BARS // 10:
+            ends = np.column_stack([start, clock.place(group.end), start]).astype("M8[s]").astype(str).astype(object)
+            ends[:, 2] = None
+            figure.add_scattergl(
+                x=ends.ravel(),
+                y=np.repeat(group.row.to_numpy("int32"), 3),
+                mode="lines",
+                line={"color": look.colour, "width": 4 * _THICKNESS.get(kind, 1)},
+                hovertext=np.column_stack([group.name.map(style.text), np.full((len(group), 2), "")]).ravel(),
+                **common,
+            )
+            continue
+        pattern = {"shape": look.pattern, "fgcolor": "white", "bgcolor": look.colour, "size": 6, "solidity": 0.25}
+        figure.add_bar(
+            orientation="h",
+            base=start,
+            x=((group.end - group.start) / pd.Timedelta(milliseconds=1)).tolist(),
+            y=group.row.tolist(),
+            width=_THICKNESS.get(kind, 0.68),
+            marker={"color": look.colour, "pattern": pattern, "line": {"color": look.colour, "width": 1}},
+            customdata=group.pick.tolist(),
+            hovertext=[hover(bar) for bar in records(group)],
+            **common,
+        )
+    if len(still_going := bars[bars.is_open]):
+        figure.add_scatter(
+            x=clock.place(still_going.end),
+            y=still_going.row,
+            mode="markers",
+            name="not ended",
+            marker={"symbol": "triangle-right", "color": style.INK, "size": 9},
+            hoverinfo="skip",
+        )
+    figure.update_layout(barmode="overlay")
+
+
+def name_rows(figure: go.Figure, names: list[str], bold: set[int] | None = None) -> None:
+    """Where there are too many rows to name each, some are named and hovering tells the rest."""
+    style.name_rows(figure, names, bold)
+    if len(names) > MOST_NAMED_ROWS:
+        step = -(-len(names) // 40)
+        figure.update_yaxes(
+            tickvals=figure.layout.yaxis.tickvals[::step], ticktext=figure.layout.yaxis.ticktext[::step]
+        )

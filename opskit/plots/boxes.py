@@ -1,0 +1,147 @@
+"""Draws any graph of labelled boxes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import plotly.graph_objects as go
+from plotly.colors import hex_to_rgb
+
+from opskit.history import History
+from opskit.plots import style
+from opskit.plots.layout import Layout, Point, lay_out, text_width
+from opskit.words import facts, shorten
+
+MOST_BOXES = 300
+_FONT_SIZE, _BOX_HEIGHT, _PADDING = 12, 40, 12
+_COMFORTABLE_WIDTH, _LEAST_WIDTH, _LEAST_SCALE = 940, 720, 0.75
+_QUIET = {"hoverinfo": "skip", "showlegend": False}
+
+Edge = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Box:
+    title: str
+    detail: str
+    state: str
+    pick: str  # what a click on it means
+    more: str = ""
+
+    @property
+    def hover(self) -> str:
+        return style.hover(self.title, self.detail, self.more)
+
+
+def draw_boxes(
+    h: History, title: str, detail: str, boxes: dict[str, Box], edges: Collection[Edge], stressed: Collection[Edge] = ()
+) -> go.Figure:
+    """`stressed` edges are drawn as the critical path. A graph too large to label is drawn as marks to zoom into."""
+    if len(boxes) > MOST_BOXES:
+        layout = lay_out(dict.fromkeys(boxes, (8, 8)), edges, quickly=True)
+        figure = style.new_figure(h, title, facts(detail, f"{len(boxes):,} nodes: zoom in and hover"), plot_height=640)
+        figure.update_layout(xaxis_visible=False, yaxis_visible=False, margin_b=48)
+        figure.add_scattergl(
+            **_polyline(list(layout.routes.values())), mode="lines", line={"color": style.GRID, "width": 1}, **_QUIET
+        )
+        _add_critical_path(figure, layout, stressed)
+        _add_marks(figure, layout, boxes)
+        return figure
+    sizes = {name: _size(box) for name, box in boxes.items()}
+    layout = lay_out(sizes, edges)
+    # Text does not shrink with the axes, so the figure keeps a size at which it fits the boxes.
+    scale = min(max(_COMFORTABLE_WIDTH / layout.width, _LEAST_SCALE), 1)
+    width, height = max((layout.width + 8) * scale, _LEAST_WIDTH), (layout.height + 8) * scale
+    figure = style.new_figure(h, title, detail)
+    figure.update_layout(
+        width=width + 24,
+        height=height + style.TOP_MARGIN + 48,
+        margin={"l": 12, "r": 12, "b": 48},
+        dragmode="pan",
+        xaxis={"visible": False, "range": [-4, width / scale - 4]},
+        yaxis={"visible": False, "range": [-4, layout.height + 4]},
+    )
+    _add_arrows(figure, layout, scale)
+    _add_critical_path(figure, layout, stressed)
+    _add_boxes(figure, layout, boxes, sizes, scale)
+    return figure
+
+
+def _add_critical_path(figure: go.Figure, layout: Layout, stressed: Collection[Edge]) -> None:
+    if routes := [layout.routes[edge] for edge in stressed if edge in layout.routes]:
+        line = {"color": style.INK, "width": 3}
+        figure.add_scatter(**_polyline(routes), mode="lines", line=line, name="critical path", hoverinfo="skip")
+
+
+def _add_marks(figure: go.Figure, layout: Layout, boxes: dict[str, Box]) -> None:
+    by_state = defaultdict(list)
+    for name, box in boxes.items():
+        by_state[box.state].append((*layout.centres[name], box.hover, box.pick))
+    for state in sorted(by_state, key=style.legend_rank):
+        x, y, hovers, picks = zip(*by_state[state], strict=True)
+        style.add_marks(figure, state, x, y, hovers, 11 if state == "failed" else 5, picks)
+
+
+def _size(box: Box) -> Point:
+    widest = max(
+        text_width(shorten(box.title, style.LONGEST_LABEL), _FONT_SIZE),
+        text_width(box.detail, _FONT_SIZE - 2),
+    )
+    return widest + 2 * _PADDING, _BOX_HEIGHT
+
+
+def _polyline(lines: list[list[Point]]) -> dict[str, list[float | None]]:
+    points = [point for line in lines for point in (*line, (None, None))]
+    return {"x": [x for x, _ in points], "y": [y for _, y in points]}
+
+
+def _add_arrows(figure: go.Figure, layout: Layout, scale: float) -> None:
+    routes = list(layout.routes.values())
+    figure.add_scatter(**_polyline(routes), mode="lines", line={"color": style.GREY, "width": 1.2}, **_QUIET)
+    figure.add_scatter(
+        x=[route[-1][0] - 3 for route in routes],
+        y=[route[-1][1] for route in routes],
+        mode="markers",
+        marker={"symbol": "triangle-right", "color": style.MUTED, "size": 8 * scale},
+        **_QUIET,
+    )
+
+
+def _add_boxes(figure: go.Figure, layout: Layout, boxes: dict[str, Box], sizes: dict[str, Point], scale: float) -> None:
+    outlines = defaultdict(list)
+    for name, (x, y) in layout.centres.items():
+        dx, dy = (side / 2 for side in sizes[name])
+        corners = [(x - dx, y - dy), (x + dx, y - dy), (x + dx, y + dy), (x - dx, y + dy), (x - dx, y - dy)]
+        outlines[boxes[name].state].append(corners)
+    for state, shapes in outlines.items():
+        look = style.look(state)
+        red, green, blue = hex_to_rgb(look.colour)
+        figure.add_scatter(
+            **_polyline(shapes),
+            mode="lines",
+            name=look.label,
+            legendrank=style.legend_rank(state),
+            fill="toself",
+            fillcolor=f"rgba({red},{green},{blue},{0.3 if state == 'failed' else 0.04 if state == 'none' else 0.13})",
+            line={
+                "color": look.colour,
+                "width": 3 if state == "failed" else 1.3,
+                "dash": "dot" if "open" in look.symbol else "solid",
+            },
+            hoverinfo="skip",
+        )
+    small = f'<span style="font-size:{(_FONT_SIZE - 2) * scale:.1f}px">'
+    figure.add_scatter(
+        x=[layout.centres[name][0] for name in boxes],
+        y=[layout.centres[name][1] for name in boxes],
+        mode="markers+text",
+        marker={"size": _BOX_HEIGHT * scale, "opacity": 0},
+        text=[f"{style.label(box.title)}<br>{small}{style.text(box.detail)}</span>" for box in boxes.values()],
+        textfont={"size": _FONT_SIZE * scale},
+        customdata=[box.pick for box in boxes.values()],
+        hovertext=[box.hover for box in boxes.values()],
+        hoverinfo="text",
+        showlegend=False,
+    )

@@ -1,0 +1,46 @@
+"""How long a DAG's tasks take, run after run."""
+
+from __future__ import annotations
+
+import plotly.graph_objects as go
+
+from opskit.analysis import trends
+from opskit.history import History
+from opskit.history.frames import records
+from opskit.plots import style
+from opskit.plots.clock import Clock
+from opskit.times import format_length
+
+
+def plot_durations(h: History, dag_id: str) -> go.Figure:
+    """A line for each of the DAG's slowed or longest tasks, with a mark where a lasting slowdown began."""
+    title, own = f"{dag_id}: task durations", h.only(dag_id)
+    rows = (every := trends.durations(own))[~every.is_open]
+    if rows.empty:
+        return style.message_figure(h, title, "No task of this DAG has succeeded in the window.")
+    slowed = records(trends.slowdowns(own, rows))
+    longest = rows.groupby("task_id").duration.median().sort_values(ascending=False).index
+    tasks = list(dict.fromkeys([*(row.task_id for row in slowed), *longest]))[: len(style.SERIES)]
+    figure = style.new_figure(h, title, f"{len(tasks)} of {len(longest):,} tasks", plot_height=280)
+    clock, (unit, words) = Clock(h.timezone, rows.due_at.min(), rows.due_at.max()), style.unit_for(rows.duration.max())
+    for task_id, (colour, symbol) in zip(tasks, style.SERIES, strict=False):
+        series = rows[rows.task_id == task_id]
+        figure.add_scatter(
+            x=clock.place(series.due_at),
+            y=(series.duration / unit).tolist(),
+            name=style.label(task_id),
+            mode="lines+markers",
+            line={"color": colour, "width": 1.5},
+            marker={"symbol": symbol, "size": 7, "maxdisplayed": 60},
+            hovertext=[
+                style.hover(task_id, h.format(row.due_at), format_length(row.duration)) for row in records(series)
+            ],
+            hoverinfo="text",
+        )
+    for row in slowed[: len(style.SERIES)]:
+        words_of_it = f"{style.label(row.task_id)} slower from {h.format(row.since)}"
+        figure.add_annotation(
+            x=clock.place_one(row.since), y=row.now / unit, text=words_of_it, xanchor="right", ax=-40, ay=0
+        )
+    clock.label_axis(figure)
+    return figure.update_yaxes(title_text=words, rangemode="tozero")

@@ -1,0 +1,52 @@
+"""Every DAG's runs on one time axis."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from opskit.analysis.fleet import with_outcomes
+from opskit.history import History
+from opskit.history.schema import OPEN_RUN_STATES
+from opskit.plots import style
+from opskit.plots.bars import add_bars, name_rows, plot_height
+from opskit.plots.clock import Clock
+from opskit.times import Moment, format_length, parse_moment
+from opskit.words import count
+
+ROW_HEIGHT = 20
+
+
+def plot_fleet(
+    h: History, dags: Collection[str] | None = None, *, since: Moment | None = None, until: Moment | None = None
+) -> go.Figure:
+    """A row for each DAG, with a bar for each run from `since` (by default, the whole History)."""
+    start = h.coverage.since if since is None else parse_moment(since, h.timezone)
+    end = h.as_of if until is None else parse_moment(until, h.timezone)
+    runs = with_outcomes(h, h.runs if dags is None else h.runs[h.runs.dag_id.isin(dags)])
+    is_open = runs.state.isin(OPEN_RUN_STATES)
+    began = runs.started_at.fillna(runs.due_at).fillna(h.as_of)
+    bars = runs.assign(start=began, end=runs.ended_at.mask(is_open, h.as_of).fillna(began), is_open=is_open)
+    bars = bars[(bars.end >= start) & (bars.start <= end)]
+    if bars.empty:
+        return style.message_figure(h, "Runs", "No run was active in this window.")
+    names = list(bars.groupby("dag_id").start.min().sort_values(kind="stable").index)
+    ids = bars.dag_id.astype(str)
+    bars = bars.assign(row=pd.Index(names).get_indexer(ids), kind=bars.outcome.astype(str), name=ids, pick=ids)
+    detail = f"{count(len(bars), 'run')} of {count(len(names), 'DAG')}"
+    figure, clock = (
+        style.new_figure(h, "Runs", detail, plot_height=plot_height(len(names), ROW_HEIGHT)),
+        Clock(h.timezone, start, end),
+    )
+
+    def hover(bar: Any) -> str:
+        outcome = f"{style.look(bar.kind).label}: {format_length(bar.end - bar.start)} from {h.format(bar.start)}"
+        return style.hover(bar.name, bar.run_id, outcome)
+
+    add_bars(figure, clock, bars, hover)
+    name_rows(figure, names)
+    clock.label_axis(figure)
+    return figure

@@ -1,0 +1,32 @@
+"""How DAGs depend on each other."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import plotly.graph_objects as go
+
+from opskit.analysis.fleet import latest_runs
+from opskit.history import History
+from opskit.history.frames import records
+from opskit.plots import style
+from opskit.plots.boxes import Box, draw_boxes
+
+
+def plot_links(h: History, dags: Collection[str] | None = None) -> go.Figure:
+    """The DAGs that are linked by an asset, a trigger or a sensor, coloured by their latest run."""
+    title = "Links between DAGs"
+    links = h.edges[h.edges.kind != "task"]
+    links = links if dags is None else links[links.dag_id.isin(dags) | links.upstream_dag_id.isin(dags)]
+    if links.empty:
+        return style.message_figure(h, title, "The source shows no asset, trigger or sensor between these DAGs.")
+    latest = {run.dag_id: run.outcome for run in records(latest_runs(h))}
+    edges = dict.fromkeys(zip(links.upstream_dag_id, links.dag_id, strict=True))
+    boxes = {}
+    for dag_id in sorted({dag_id for edge in edges for dag_id in edge}):
+        inbound = ", ".join(
+            f"{link.kind} from {link.upstream_dag_id}" for link in records(links[links.dag_id == dag_id])
+        )
+        detail = style.look(latest[dag_id]).label if dag_id in latest else "no run loaded"
+        boxes[dag_id] = Box(dag_id, detail, latest.get(dag_id, "none"), dag_id, inbound)
+    return draw_boxes(h, title, "assets, triggers and sensors; other links cannot be seen", boxes, edges)

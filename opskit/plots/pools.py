@@ -1,0 +1,45 @@
+"""How full the pools are over time."""
+
+from __future__ import annotations
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from opskit.analysis.waits import concurrency
+from opskit.history import History
+from opskit.plots import style
+from opskit.plots.clock import Clock
+from opskit.times import Moment, parse_moment
+
+_POINTS = 500
+
+
+def plot_pools(h: History, *, since: Moment | None = None) -> go.Figure:
+    """The share of each of the busiest pools' slots that was in use, from `since` (by default, the whole History)."""
+    start = h.coverage.since if since is None else parse_moment(since, h.timezone)
+    load = concurrency(h)
+    load = load[(load.limit > 0).fillna(False).astype(bool)]
+    if load.empty:
+        return style.message_figure(h, "Pool load", "No task ran in a pool whose size is known.")
+    load = load.assign(share=100 * load.in_use / load.limit.astype(float))
+    step = max((h.as_of - start) / _POINTS, pd.Timedelta(seconds=1)).ceil("s")
+    figure, clock = (
+        style.new_figure(h, "Pool load", "against today's pool sizes", plot_height=220),
+        Clock(h.timezone, start, h.as_of),
+    )
+    busiest = load[load["at"] >= start].groupby("pool").share.max().sort_values(ascending=False).index
+    for pool, (colour, _), dash in zip(
+        busiest, style.SERIES, ("solid", "dot", "dash", "dashdot", "longdash"), strict=False
+    ):
+        shares = load[load.pool == pool].set_index("at").share
+        grid = pd.date_range(start.floor(step), h.as_of, freq=step)
+        # Each point is the peak of its interval, so that a short pile-up is not averaged away.
+        peaks = shares.groupby(shares.index.floor(step)).max().reindex(grid)
+        peaks = pd.concat([peaks, shares.reindex(grid, method="ffill")], axis=1).max(axis=1).fillna(0)
+        name = f"{style.label(pool)} ({load.limit[load.pool == pool].iloc[0]})"
+        line = {"color": colour, "shape": "hv", "dash": dash, "width": 1.5}
+        figure.add_scatter(
+            x=clock.place(grid.to_series()), y=peaks.round().tolist(), name=name, mode="lines", line=line
+        )
+    clock.label_axis(figure)
+    return figure.update_yaxes(title_text="Slots in use", ticksuffix="%", rangemode="tozero")

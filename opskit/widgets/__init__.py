@@ -1,0 +1,1 @@
+"""Explorers: ipywidgets over the plots. Analysis computes, plots draw, and these connect."""
