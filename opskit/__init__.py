@@ -68,6 +68,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "callbacks":
+        return import_module("opskit.callbacks")
     if name not in _HOMES:
         raise AttributeError(f"module 'opskit' has no attribute {name!r}")
     return getattr(import_module(f"opskit.{_HOMES[name]}"), name)

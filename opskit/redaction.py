@@ -7,7 +7,8 @@ import re
 from urllib.parse import unquote
 
 MASK = "***"
-SECRET_VARIABLES = ("OPSKIT_PASSWORD", "OPSKIT_TOKEN", "OPSKIT_SLACK_WEBHOOK")
+SECRET_VARIABLES = ("OPSKIT_PASSWORD", "OPSKIT_TOKEN")
+SECRET_URL_PREFIXES = ("OPSKIT_SLACK_WEBHOOK", "OPSKIT_WEBHOOK", "OPSKIT_APPRISE_URL", "OPSKIT_HEARTBEAT_URL")
 URL_VARIABLES = ("OPSKIT_SOURCE", "OPSKIT_STORE", "OPSKIT_SMTP_URL")
 # A shorter one is often a word ("airflow"), and blanking a word everywhere gives it away.
 SHORTEST_MASKED_VALUE = 8
@@ -33,7 +34,8 @@ _SECRET_AFTER_PREFIX = (
 
 def _secret_values() -> list[str]:
     values = [os.environ.get(name, "").strip() for name in SECRET_VARIABLES]
-    values.append(values[-1].partition("://")[2].partition("/")[2])  # the webhook's path alone
+    for url in (os.environ[name].strip() for name in os.environ if name.startswith(SECRET_URL_PREFIXES)):
+        values += [url, url.partition("://")[2].partition("/")[2]]
     for name in URL_VARIABLES:
         if found := _URL_PASSWORD.search(os.environ.get(name, "")):
             values += [found[2], unquote(found[2])]

@@ -10,6 +10,7 @@ from zoneinfo import available_timezones
 import pandas as pd
 
 from opskit.errors import InputError, suggestion
+from opskit.words import format_seconds
 
 Moment = str | dt.date | dt.datetime
 Length = str | dt.timedelta
@@ -89,19 +90,8 @@ def now() -> pd.Timestamp:
 
 
 def format_length(length: dt.timedelta | None) -> str:
-    """The two largest units, as in "5 h 57 min"; empty for a missing value."""
-    if length is None or pd.isna(length):
-        return ""
-    seconds = abs(length.total_seconds())
-    if seconds < 10:
-        return f"{seconds:.1f} s".replace(".0 ", " ")
-    minutes, seconds = divmod(round(seconds), 60)
-    if minutes < 10:
-        parts = [(minutes, "min"), (seconds, "s")]
-    else:
-        hours, minutes = divmod(minutes + (seconds >= 30), 60)
-        parts = [(hours, "h"), (minutes, "min")] if hours < 48 else [(hours // 24, "d"), (hours % 24, "h")]
-    return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
+    """Without its sign; empty for a missing value."""
+    return "" if length is None or pd.isna(length) else format_seconds(abs(length.total_seconds()))
 
 
 def format_moment(moment: pd.Timestamp, zone: str, *, seconds: bool = False, year: bool = False) -> str:

@@ -23,3 +23,16 @@ def shorten(text: str, most: int) -> str:
 def facts(*parts: object) -> str:
     """Those of `parts` that are not empty, on one line."""
     return " · ".join(str(part) for part in parts if part)
+
+
+def format_seconds(seconds: float) -> str:
+    """The two largest units, as in "5 h 57 min"."""
+    if seconds < 10:
+        return f"{seconds:.1f} s".replace(".0 ", " ")
+    minutes, seconds = divmod(round(seconds), 60)
+    if minutes < 10:
+        parts = [(minutes, "min"), (seconds, "s")]
+    else:
+        hours, minutes = divmod(minutes + (seconds >= 30), 60)
+        parts = [(hours, "h"), (minutes, "min")] if hours < 48 else [(hours // 24, "d"), (hours % 24, "h")]
+    return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)

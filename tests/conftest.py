@@ -5,9 +5,11 @@ import trustme
 from hypothesis import settings
 
 import opskit
+from opskit.notify import webhook
 from opskit.sources import demo
 from opskit.sources.rest import transport
 from tests.support.fake_airflow import FakeAirflow
+from tests.support.fake_slack import FakeSlack
 from tests.support.mailbox import Mailbox
 from tests.support.scenario import at
 
@@ -21,6 +23,7 @@ def no_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
         if (name.startswith("OPSKIT_") and not name.startswith("OPSKIT_LAB")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
 
 
@@ -55,6 +58,14 @@ def mailbox(monkeypatch):
     with Mailbox() as box:
         monkeypatch.setenv("OPSKIT_SMTP_URL", f"smtp://127.0.0.1:{box.port}")
         yield box
+
+
+@pytest.fixture
+def slack(monkeypatch):
+    monkeypatch.setattr(webhook, "FIRST_PAUSE_SECONDS", 0.001)
+    with FakeSlack() as server:
+        monkeypatch.setenv("OPSKIT_SLACK_WEBHOOK", server.url)
+        yield server
 
 
 @pytest.fixture(scope="session")

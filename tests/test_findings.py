@@ -2,7 +2,6 @@ import pandas as pd
 import pytest
 
 import opskit
-from opskit.analysis.links import link
 from opskit.history import BlindSpot, Source
 from tests.support.scenario import Scenario, at, minutes
 
@@ -121,7 +120,7 @@ def test_could_not_look_is_never_healthy(h):
 
 
 def test_links_on_airflow_2():
-    url = link(Source("x", "2.11.2", "https://a.example/af"), "etl", "manual__2026-01-15T02:00:00+00:00", "load")
+    url = Source("x", "2.11.2", "https://a.example/af").link("etl", "manual__2026-01-15T02:00:00+00:00", "load")
     assert url == "https://a.example/af/dags/etl/grid?dag_run_id=manual__2026-01-15T02%3A00%3A00%2B00%3A00&task_id=load"
 
 

@@ -26,7 +26,7 @@ def test_the_public_names():
 
 
 def test_importing_opskit_loads_no_pandas():
-    code = "import sys, opskit, opskit.cli, opskit.notify.mail; print('pandas' in sys.modules)"
+    code = "import sys, opskit, opskit.cli, opskit.callbacks; print('pandas' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

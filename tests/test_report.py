@@ -75,7 +75,7 @@ def test_a_large_fleet_in_trouble_stays_under_the_clipping_size():
     assert html.index("Action needed: 300 new", html.index("<body")) < html.index("Needs action")
     assert re.search(r"\d+ more: the full list is attached", html)
     attached = next(message.iter_attachments()).get_content()
-    assert sum("load failed" in row[1] for row in csv.reader(io.StringIO(attached))) == 300
+    assert sum("load failed" in row[9] for row in csv.reader(io.StringIO(attached))) == 300
 
 
 def test_a_users_section_reaches_the_email_and_the_page():
@@ -86,7 +86,7 @@ def test_a_users_section_reaches_the_email_and_the_page():
     message = written(report)
     assert part(message, "html").count("By team") == 1
     assert len(pictures(message)) == 2
-    assert next(message.iter_attachments()).get_content().splitlines()[1] == "'=HYPERLINK(1),-1"
+    assert list(message.iter_attachments())[-1].get_content().splitlines()[1] == "'=HYPERLINK(1),-1"
     page = report.publish().page.read_text()
     assert page.count("Plotly.newPlot(") >= 2
     assert not re.search(r"<script[^>]+src=|<link[^>]+http", page)

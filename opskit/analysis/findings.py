@@ -10,7 +10,6 @@ import pandas as pd
 
 from opskit.analysis.checks import absent, failed, late, platform, slow, stuck
 from opskit.analysis.checks.finding import Finding
-from opskit.analysis.links import link
 from opskit.analysis.sla import Slas, judge
 from opskit.history import History
 from opskit.history.frames import conform, records
@@ -90,7 +89,7 @@ def describe(h: History, found: Iterable[Finding], period: Period) -> list[dict[
             "severity": "info" if f.until else f.severity,
             "status": "recovered" if f.until else "new" if f.since and f.since >= period.new_since else "ongoing",
             "owner": owners.get((f.dag_id, f.task_id)) or owners.get((f.dag_id, None)),
-            "url": link(h.source, f.dag_id if (f.dag_id, None) in owners else None, f.run_id, f.task_id),
+            "url": h.source.link(f.dag_id if (f.dag_id, None) in owners else None, f.run_id, f.task_id),
             "key": f.key,
         }
         for f in found

@@ -20,11 +20,14 @@ from opskit.analysis.schedules import Schedules
 from opskit.analysis.sla import Slas, judge
 from opskit.history import History
 from opskit.history.frames import conform, records, rows_of
-from opskit.history.schema import NAMES, TEXT, TIME
+from opskit.history.schema import COUNT, LENGTH, NAMES, TEXT, TIME
 from opskit.times import Moment
 from opskit.words import count, shorten, some
 
 COLUMNS = FINDING_COLUMNS | {
+    "failed_runs": COUNT,
+    "try_number": COUNT,
+    "duration": LENGTH,
     "exception": TEXT,
     "seen_before": TIME,
     "shared": TEXT,
@@ -167,6 +170,9 @@ def _of_cause(h: History, cause: Cause, open_failures: dict[Any, Finding]) -> It
     runs = {row.run_id: row for row in records(rows_of(h.runs, failure.dag_id))}
     columns = {
         "key": f"failed:{failure.dag_id}:{failure.task_id or ''}:{failure.run_id}",
+        "failed_runs": len(first.failures),
+        "try_number": first.last_try and first.last_try.try_number,
+        "duration": first.last_try and first.last_try.duration,
         "exception": first.log.exception,
         "seen_before": first.seen_before,
         "shared": cause.shared,

@@ -15,7 +15,6 @@ from opskit.analysis import trends
 from opskit.analysis.expected import expected_runs
 from opskit.analysis.failures import failures
 from opskit.analysis.fleet import owners_of
-from opskit.analysis.links import link
 from opskit.analysis.milestones import milestones
 from opskit.analysis.run_view import micros
 from opskit.analysis.sla import Slas, judge
@@ -198,7 +197,7 @@ class Review:
             + MINUTES_FOR_A_SLOT_HOUR * table.slot_hours
         )
         table = table.sort_values("payback", ascending=False, ignore_index=True).head(most).round(1)
-        return table.assign(url=[link(h.source, dag_id) for dag_id in table.dag_id])
+        return table.assign(url=[h.source.link(dag_id) for dag_id in table.dag_id])
 
     def _candidates(self) -> Iterator[dict[str, Any]]:
         h = self.history

@@ -45,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     sending = report.add_mutually_exclusive_group()
     sending.add_argument("--to", action="append", metavar="ADDRESS", help="in place of the configured recipients")
     sending.add_argument("--no-send", action="store_true", help="only write the files")
+    report.add_argument("--slack", action="store_true", help="also post a summary to OPSKIT_SLACK_WEBHOOK")
     report.add_argument("--day", metavar="DATE", help='a calendar day, or "yesterday" (default: the last 24 hours)')
     report.add_argument(
         "-p",
@@ -60,6 +61,13 @@ def _parser() -> argparse.ArgumentParser:
     sync = command("sync", "Bring the store up to date with Airflow.")
     sync.add_argument("--since", metavar="DATE", help="also fetch the history from this date (default: 7 days ago)")
     sync.add_argument("--same-airflow", action="store_true", help="the source's address changed, but not the Airflow")
+
+    check = command("check", "Sync, and send a message for each incident that is new, still open or recovered.")
+    check.add_argument("--to", action="append", metavar="ADDRESS", help="in place of the configured channels")
+    check.add_argument("--dry-run", action="store_true", help="show what is due; send and remember nothing")
+    when = check.add_mutually_exclusive_group()
+    when.add_argument("--every", metavar="LENGTH", help="keep checking, such as every 1m")
+    when.add_argument("--replay", metavar="LENGTH", help="show what these settings would have sent, such as over 30d")
     return parser
 
 

@@ -7,10 +7,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+from opskit.alerts.routing import Routing
 from opskit.analysis.sla import judge
 from opskit.config import Settings, read_settings
 from opskit.errors import OpskitError
 from opskit.loading import load
+from opskit.notify.channels import kind_of
 from opskit.words import count
 
 
@@ -40,7 +42,7 @@ def _checks() -> Iterator[Result]:
         return
     where = settings.file or "no opskit.toml, so the environment alone"
     yield Result("settings", "ok", f"{where}; times in {settings.timezone}; {count(len(settings.sla), 'SLA')}")
-    for name, check in {"airflow": _airflow, "mail": _mail}.items():
+    for name, check in {"airflow": _airflow, "mail": _mail, "alerts": _alerts}.items():
         try:
             yield from check(settings)
         except OpskitError as error:
@@ -64,3 +66,10 @@ def _mail(settings: Settings) -> Iterator[Result]:
     server = settings.mail_server()
     security = "with verified TLS" if server.check() else "without TLS"
     yield Result("mail", "ok", f"{server} answers, {security}; mail will come from {settings.mail_sender()}")
+
+
+def _alerts(settings: Settings) -> Iterator[Result]:
+    routing = Routing(settings)
+    for name in filter(kind_of, routing.names):
+        routing.open(name)
+        yield Result("alerts", "ok", f"{name} is set; nothing was sent to it")

@@ -10,7 +10,6 @@ import pandas as pd
 from opskit.analysis.explain import explain
 from opskit.analysis.forecast import forecast
 from opskit.analysis.incidents import incidents
-from opskit.analysis.links import link
 from opskit.cli.output import json_rows, printable
 from opskit.history.frames import records
 from opskit.loading import load_for_watching
@@ -55,5 +54,5 @@ def run(arguments: Namespace) -> int:
         lines.append(f"Lands: {landing}{f'; {row.note}' if row.note else ''}")
     for row in records(failed):
         lines += ["", row.summary, *(f"  {command}" for command in row.rerun)]
-    print(printable("\n".join([*lines, link(h.source, answer.dag_id, answer.run_id) or ""]).rstrip()))
+    print(printable("\n".join([*lines, h.source.link(answer.dag_id, answer.run_id) or ""]).rstrip()))
     return 0

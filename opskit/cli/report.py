@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 from opskit.config import read_settings
 from opskit.notify.mail import parse_addresses
+from opskit.notify.webhook import call
 from opskit.reporting.runner import run_report
 from opskit.times import parse_length
 from opskit.workspace import find_notebook
@@ -17,10 +18,13 @@ def run(arguments: Namespace) -> int:
     settings = read_settings()
     parameters = {name: _typed(value) for name, value in arguments.parameters}
     parameters |= {"day": arguments.day} if arguments.day else {}
+    parameters |= {"slack": True} if arguments.slack else {}
     named = [*(arguments.to or ()), *([str(parameters.pop("to"))] if "to" in parameters else ())]
     to = () if arguments.no_send else parse_addresses(named) if named else settings.recipients
     notebook = find_notebook(arguments.notebook, settings)
     outcome = run_report(notebook, parameters, to, settings, parse_length(arguments.timeout))
+    if settings.heartbeat_url:
+        call("The heartbeat URL", settings.heartbeat_url, ca_bundle=settings.ca_bundle)
     if arguments.json:
         print(json.dumps(asdict(outcome), default=str))
         return 0

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from opskit.config.alerts import FILTER_KEYS, Filter, Mute, Route
 from opskit.config.sla import Sla
 from opskit.errors import InputError, suggestion
+from opskit.notify.channels import VARIABLES
 from opskit.notify.mail import MailServer, parse_addresses
 from opskit.redaction import holds_secret
-from opskit.times import parse_length, parse_zone
+from opskit.times import parse_length, parse_moment, parse_zone
 
 FILE_NAME = "opskit.toml"
 
@@ -33,6 +34,11 @@ class Settings:
     recipients: tuple[str, ...] = ()
     sender: str | None = None
     sla: tuple[Sla, ...] = ()
+    route: tuple[Route, ...] = ()
+    mute: tuple[Mute, ...] = ()
+    remind_every: float = 4 * 3600.0
+    reminders: int = 3
+    heartbeat_url: str | None = field(default=None, repr=False)
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
@@ -49,8 +55,7 @@ class Settings:
 
     def mail_sender(self) -> str:
         """The configured sender, else the SMTP login if that is an address, else opskit at this host."""
-        login = self.mail_server().username if self.smtp_url else ""
-        return self.sender or (login if "@" in login else f"opskit@{socket.gethostname()}")
+        return self.sender or (self.mail_server() if self.smtp_url else MailServer("", 0)).default_sender
 
 
 def _text(value: object) -> str:
@@ -83,15 +88,37 @@ def _one_address(value: object) -> str:
     return addresses[0]
 
 
-def _slas(tables: object) -> tuple[Sla, ...]:
-    tables = [tables] if isinstance(tables, dict) else tables
+def _tables(value: object, name: str, keys: Collection[str], needed: str | None = None) -> list[dict[str, Any]]:
+    tables = [value] if isinstance(value, dict) else value
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise InputError("write each SLA under its own [[sla]] heading.")
+        raise InputError(f"write each under its own [[{name}]] heading.")
     for table in tables:
-        _refuse_unknown_keys(table, [key.name for key in fields(Sla)])
-        if "dag" not in table:
-            raise InputError('each [[sla]] needs a dag, such as dag = "etl".')
-    return tuple(Sla(**table) for table in tables)
+        _refuse_unknown_keys(table, keys)
+        if needed and needed not in table:
+            raise InputError(f"each [[{name}]] needs `{needed}`.")
+    return tables
+
+
+def _slas(value: object) -> tuple[Sla, ...]:
+    return tuple(Sla(**table) for table in _tables(value, "sla", [key.name for key in fields(Sla)], "dag"))
+
+
+def _routes(value: object) -> tuple[Route, ...]:
+    return tuple(map(Route.of, _tables(value, "route", [*FILTER_KEYS, "to", *VARIABLES])))
+
+
+def _mutes(tables: list[dict[str, Any]], zone: str) -> tuple[Mute, ...]:
+    return tuple(Mute(Filter.of(table), parse_moment(table["until"], zone)) for table in tables)
+
+
+def _seconds(value: Any) -> float:
+    return float(parse_length(value).total_seconds())
+
+
+def _whole_number(value: object) -> int:
+    if not str(value).strip().isdecimal():
+        raise InputError("it must be a whole number, 0 or more.")
+    return int(str(value))
 
 
 _PARSERS: dict[str, Callable[[Any], object]] = {
@@ -101,16 +128,21 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "auth": _auth,
     "timezone": parse_zone,
     "ca_bundle": _text,
-    "timeout": lambda value: parse_length(value).total_seconds(),
+    "timeout": _seconds,
+    "remind_every": _seconds,
+    "reminders": _whole_number,
     "recipients": _addresses,
     "sender": _one_address,
     "sla": _slas,
+    "route": _routes,
+    "mute": lambda value: _tables(value, "mute", [*FILTER_KEYS, "until", "reason"], "until"),
 }
 _ENVIRONMENT_ONLY: dict[str, Callable[[Any], object]] = {
     "username": _text,
     "password": lambda value: value.rstrip("\r\n"),
     "token": lambda value: value.strip().removeprefix("Bearer "),
     "smtp_url": _text,
+    "heartbeat_url": _text,
 }
 _PATHS = ("ca_bundle", "store", "source")
 
@@ -121,8 +153,10 @@ def read_settings() -> Settings:
     values = _read_file(file) if file else {}
     for key, parse in (_PARSERS | _ENVIRONMENT_ONLY).items():
         variable = f"OPSKIT_{key.upper()}"
-        if key != "sla" and (value := os.environ.get(variable, "")).strip():
+        if key not in ("sla", "route", "mute") and (value := os.environ.get(variable, "")).strip():
             values[key] = _parsed(parse, value, variable)
+    zone = values.get("timezone", Settings.timezone)
+    values["mute"] = _parsed(lambda tables: _mutes(tables, zone), values.get("mute", []), f"mute in {file}")
     return Settings(file=file, **values)
 
 
@@ -171,8 +205,8 @@ def _refuse_unknown_keys(table: Mapping[str, object], known: Collection[str]) ->
     for key in table:
         if key in known:
             continue
-        if key in _ENVIRONMENT_ONLY:
+        if key in _ENVIRONMENT_ONLY or f"OPSKIT_{key.upper()}" in VARIABLES.values():
             raise InputError(f"{key} does not belong in a file. Set OPSKIT_{key.upper()} in the environment.")
         if key in _PARSERS:
-            raise InputError(f"{key} is not part of an SLA. Move it above the first [[sla]].")
+            raise InputError(f"{key} does not belong under a [[heading]]. Move it above the first one.")
         raise InputError(f"unknown key {key!r}.{suggestion(key, known) or ' Known: ' + ', '.join(known) + '.'}")

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from opskit.links import link
 from opskit.times import format_moment, parse_moment
 
 DEMO = "demo"
@@ -26,6 +27,9 @@ class Source:
     @property
     def is_demo(self) -> bool:
         return self.name == DEMO
+
+    def link(self, dag_id: str | None = None, run_id: str | None = None, task_id: str | None = None) -> str | None:
+        return link(self.url, self.version, dag_id, run_id, task_id)
 
     def __str__(self) -> str:
         if self.is_demo:

@@ -84,6 +84,10 @@ class MailServer:
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
+    @property
+    def default_sender(self) -> str:
+        return self.username if "@" in self.username else f"opskit@{socket.gethostname()}"
+
     def check(self) -> bool:
         """Connects and signs in without sending. Returns whether the connection is encrypted."""
         with self._session() as smtp:

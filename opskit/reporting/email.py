@@ -29,7 +29,9 @@ class Picture:
     content_id: str
 
 
-def compose(subject: str, sections: Sequence[Section], sender: str, to: Sequence[str]) -> EmailMessage:
+def compose(
+    subject: str, sections: Sequence[Section], sender: str, to: Sequence[str], extra: dict[str, Table]
+) -> EmailMessage:
     drawn = [replace(s, blocks=[_draw(block) for block in s.blocks]) for s in sections if s.in_email]
     shown, attachments, html = _fit(subject, drawn)
     message = new_message(subject, render("email.txt", sections=shown), sender, to)
@@ -46,7 +48,7 @@ def compose(subject: str, sections: Sequence[Section], sender: str, to: Sequence
             disposition="inline",
             filename=f"chart{number}.png",
         )
-    for name, table in attachments.items():
+    for name, table in (extra | attachments).items():
         message.add_attachment(
             to_csv([table.columns, *table.rows]), "text", "csv", filename=name, params={"charset": "utf-8"}
         )

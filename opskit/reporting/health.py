@@ -7,7 +7,6 @@ from typing import Any
 
 from opskit.analysis.checks.late import subject_of
 from opskit.analysis.explain import explain
-from opskit.analysis.links import link
 from opskit.analysis.review import Review
 from opskit.analysis.situation import Situation
 from opskit.history import History
@@ -81,7 +80,7 @@ def forecast_block(situation: Situation) -> Block:
             row.p50 and row.note,
         ]
         look = ("at risk", "warning") if row.at_risk else ("running", "quiet")
-        items.append(Item(*look, text, facts(*details), link(h.source, row.dag_id, row.run_id)))
+        items.append(Item(*look, text, facts(*details), h.source.link(row.dag_id, row.run_id)))
     return Items(items, most=5) if items else Text("No run is open.")
 
 
@@ -125,7 +124,7 @@ def _sla_item(h: History, rows: list[Any], owners: dict[str, str | None], *, exp
         _STATUS_TONES[row.status],
         f"{subject_of(row)} ({row.promise}): {late}{row.reason}",
         facts(*details),
-        link(h.source, row.dag_id, row.run_id, row.task_id) if row.dag_id in owners else None,
+        h.source.link(row.dag_id, row.run_id, row.task_id) if row.dag_id in owners else None,
         (explain(h, row.dag_id, row.run_id, task=row.task_id).sentence,) if explains and is_late_run else (),
     )
 
@@ -135,7 +134,7 @@ def import_error_blocks(h: History) -> list[Block]:
         was_read = not h.is_replay and not h.coverage.is_blind("import_errors", "")
         return [Text("No import errors." if was_read else "Import errors were not checked.")]
     return [
-        Items([Item("cannot be imported", "bad", e.error, e.file, link(h.source)) for e in records(h.import_errors)])
+        Items([Item("cannot be imported", "bad", e.error, e.file, h.source.link()) for e in records(h.import_errors)])
     ]
 
 

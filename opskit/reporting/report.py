@@ -23,8 +23,9 @@ from opskit.notebook import is_attended
 from opskit.notify.mail import parse_addresses
 from opskit.plots.trend import plot_trend
 from opskit.reporting import email, health, render
-from opskit.reporting.blocks import Banner, Section, Text, to_block
+from opskit.reporting.blocks import Banner, Section, Table, Text, to_block
 from opskit.reporting.period import day_bounds
+from opskit.reporting.summary import slack_channel, summary
 from opskit.times import Moment
 from opskit.workspace import new_output
 
@@ -129,21 +130,36 @@ class Report:
     def add_trend(self) -> None:
         self.add("Trend", plot_trend(self.history))
 
-    def publish(self, to: str | Sequence[str] | None = None, output: str | os.PathLike[str] | None = None) -> Published:
+    def publish(
+        self,
+        to: str | Sequence[str] | None = None,
+        output: str | os.PathLike[str] | None = None,
+        slack: bool | str = False,
+    ) -> Published:
         """Writes `output`.html and `output`.eml (by default under reports/), and sends the email to `to`.
 
         With `to` unset it goes to the configured recipients, except from a notebook open in JupyterLab.
+        `slack` also posts a summary: True, or the name of the variable that holds a team's webhook.
         """
         settings = read_settings()
         recipients = parse_addresses(to) if to is not None or is_attended() else settings.recipients
         stem = Path(output) if output else new_output(settings, re.sub(r"\W+", "_", self.title.lower()))
         sections = [*self.sections, Section("What was read", health.coverage_blocks(self.history))]
-        message = email.compose(self.subject, sections, settings.mail_sender(), recipients)
+        message = email.compose(self.subject, sections, settings.mail_sender(), recipients, self._full_list())
         page = write_whole(Path(f"{stem}.html"), render.page(self.subject, sections).encode())
         eml = write_whole(Path(f"{stem}.eml"), message.as_bytes(policy=message.policy.clone(linesep="\r\n")))
-        if recipients:
-            settings.mail_server().send(message)
+        try:
+            if recipients:
+                settings.mail_server().send(message)
+        finally:
+            if slack:
+                title = f"{'[demo] ' * self.history.source.is_demo}{self.title}"
+                slack_channel(slack, settings)(summary(title, self._banner, self.sections, self.history.source.url))
         return Published(page, eml, recipients)
+
+    def _full_list(self) -> dict[str, Table]:
+        table = to_block(self.findings.drop(columns="key"), self.history)
+        return {"findings.csv": table} if isinstance(table, Table) and table.rows else {}
 
     def __repr__(self) -> str:
         return f"<Report: {self.subject}>"

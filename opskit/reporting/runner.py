@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from opskit.config import Settings
 from opskit.errors import DeliveryError, InputError, ReportError, suggestion
-from opskit.notify.mail import new_message
+from opskit.notify.email_channel import Email
+from opskit.notify.message import Channel, Message
 from opskit.redaction import holds_secret, mask
 from opskit.reporting.period import day_bounds
+from opskit.reporting.summary import slack_channel
 from opskit.times import format_length
 from opskit.workspace import new_output
 
@@ -46,19 +49,28 @@ def run_report(
 ) -> Outcome:
     declared = _declared_parameters(notebook)
     _check(parameters, declared, notebook, settings)
+    channels = [slack_channel(parameters["slack"], settings)] if parameters.get("slack") else []
     if to:
-        settings.mail_server()
+        channels.append(Email(settings.mail_server(), settings.mail_sender(), to))
         if "to" not in declared:
             raise InputError(
                 f"{notebook.name} has no `to` parameter, so it cannot be sent. Add one, or pass --no-send."
             )
-    stem = new_output(settings, notebook.stem)
+    try:
+        stem = new_output(settings, notebook.stem)
+    except InputError as error:
+        raise ReportError(f"{error}{_tell_readers(notebook, str(error), notebook, channels)}") from None
     executed, page, eml = (Path(f"{stem}{suffix}") for suffix in (".ipynb", ".html", ".eml"))
     supplied = {name: value for name, value in {"to": list(to), "output": str(stem)}.items() if name in declared}
-    if problem := _execute(notebook, executed, {**parameters, **supplied}, time_limit):
-        was_delivery = problem.startswith(DeliveryError.__name__)
-        notice = "" if was_delivery or not to else _send_failure_notice(notebook, problem, executed, to, settings)
-        raise ReportError(f"{problem}\nThe notebook, as far as it ran, is {executed}.{notice}")
+    draft = executed.with_name(f".{executed.name}")
+    problem = _execute(notebook, draft, {**parameters, **supplied}, time_limit)
+    with suppress(OSError):
+        draft.replace(executed)
+    if problem:
+        told = (
+            "" if problem.startswith(DeliveryError.__name__) else _tell_readers(notebook, problem, executed, channels)
+        )
+        raise ReportError(f"{problem}\nThe notebook, as far as it ran, is {executed}.{told}")
     return Outcome(executed, page if page.exists() else None, eml if eml.exists() else None, to if eml.exists() else ())
 
 
@@ -106,17 +118,18 @@ def _execute(notebook: Path, executed: Path, parameters: Mapping[str, object], t
         return f"A cell of {notebook.name} did not finish within {format_length(time_limit)}."
     except DeadKernelError:
         return f"The kernel running {notebook.name} died, as it does when memory runs out."
+    except OSError as error:
+        return f"Cannot write the report: {error}."
     return None
 
 
-def _send_failure_notice(notebook: Path, problem: str, executed: Path, to: Sequence[str], settings: Settings) -> str:
-    text = (
-        f"The report {notebook.stem} could not be made, so Airflow's health is unknown.\n\n"
-        f"{problem}\n\nThe notebook, as far as it ran, is {executed}\n"
-    )
-    subject = f"Report failed: {notebook.stem}. Airflow's health is unknown"
-    try:
-        settings.mail_server().send(new_message(subject, text, settings.mail_sender(), to))
-    except DeliveryError as error:
-        return f" The recipients could not be told: {error}"
-    return " The recipients were told."
+def _tell_readers(notebook: Path, problem: str, executed: Path, channels: Sequence[Channel]) -> str:
+    title = f"{notebook.stem} could not be made, so Airflow's health is unknown"
+    message = Message("Report failed", "bad", title, exception=problem, fields={"Notebook": str(executed)})
+    outcome = " The recipients were told." if channels else ""
+    for channel in channels:
+        try:
+            channel(message)
+        except DeliveryError as error:
+            outcome = f" The recipients could not all be told: {error}"
+    return outcome

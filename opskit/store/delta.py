@@ -123,7 +123,7 @@ class Snapshot:
                     f"The store {lake.location} is in format {row['format']}, from a newer opskit. Upgrade to open it."
                 )
             self.state, self._versions = json.loads(row["state"]), json.loads(row["versions"])
-        elif _open_if_present(lake.uri(next(iter(lake.tables)))):
+        elif any(_open_if_present(lake.uri(name)) for name in list(lake.tables)[:1]):
             raise FileNotFoundError("its manifest is missing")
 
     def _table(self, name: str) -> DeltaTable:

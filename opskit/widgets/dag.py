@@ -10,7 +10,6 @@ import pandas as pd
 
 from opskit.analysis.fleet import latest_runs, with_outcomes
 from opskit.analysis.graph import groups_of, upstream_tasks
-from opskit.analysis.links import link
 from opskit.history import History
 from opskit.history.frames import records, rows_of
 from opskit.plots.durations import plot_durations
@@ -145,7 +144,7 @@ class DagExplorer(Explorer):
             or (None if "widget" in vars(self) else next(iter(tries.task_id[tries.state == "failed"]), None))
         ):
             return ["Click a task to see its tries and its log."]
-        tries, url = tries[tries.task_id == task_id], link(h.source, dag_id, run_id, task_id)
+        tries, url = tries[tries.task_id == task_id], h.source.link(dag_id, run_id, task_id)
         heading = Link(f"{task_id}: open in Airflow", url) if url else f"Task {task_id}"
         if tries.empty:
             return [heading, "It has not run."]

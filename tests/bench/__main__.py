@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.bench import accuracy, analysis, loading
+from tests.bench import accuracy, analysis, charts, loading, scale
 from tests.lab import postgres
 from tests.lab.airflow import RELEASES, Airflow
 
@@ -11,6 +11,8 @@ BENCHMARKS = {
     "rest2": lambda: loading.rest("2"),
     "database": loading.database,
     "analysis": analysis.speed,
+    "scale": scale.scale,
+    "charts": charts.charts,
     "accuracy": accuracy.show,
 }
 

@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from uv import find_uv_bin
 from opskit.sources.rest.api import path_of
 from tests.lab import postgres
 from tests.lab.processes import LAB, Daemon, free_port, run, wait_for
+from tests.support.commands import ROOT
 
 HERE = Path(__file__).parent
 # Each release with the last day from which its dependencies are taken.
@@ -89,12 +91,20 @@ class Airflow:
         for leftover in [*self.home.glob("*.pid"), *self.home.glob("bulk_dags")]:
             leftover.unlink()
         shutil.copytree(HERE / "dags", self.home / "dags")
+        (self.home / "dags/opskit_report.py").write_text(self._report_recipe())
+        run(find_uv_bin(), "pip", "install", "--no-deps", "--reinstall", "-p", self.venv, ROOT)
         port = free_port()
         self.start_web(self.web, port)
         self.command("dags", "reserialize")
         if workers:
             self.start_workers()
         self.wait_for_web(self.web)
+
+    def _report_recipe(self):
+        """The DAG in reports/README.md, pointed at this machine, and run only when a test triggers it."""
+        recipe = re.search(r"```python\n(.*?)```", (ROOT / "reports/README.md").read_text(), re.DOTALL)[1]
+        recipe = recipe.replace("/opt/opskit/venv", sys.prefix).replace("/opt/opskit", str(self.home))
+        return recipe.replace('"0 7 * * *"', "None")
 
     def start_web(self, daemon, port, **settings):
         server = ["webserver", "--pid", self.home / f"web-{port}.pid"] if self.major == "2" else ["api-server"]

@@ -49,7 +49,7 @@ def test_where_the_time_went(h):
 
 def test_findings_and_incidents(h):
     found = opskit.findings(h).query("status != 'recovered' and kind != 'sla_miss'").fillna({"dag_id": ""})
-    scenarios = found[~found.dag_id.str.startswith(("alert_", "plaything"))]
+    scenarios = found[~found.dag_id.str.startswith(("alert_", "plaything", "fails_once", "opskit_report"))]
     assert sorted(zip(scenarios.kind, scenarios.dag_id, strict=True)) == [
         ("failed", "killed"),
         ("failed", "overrun"),
@@ -60,7 +60,7 @@ def test_findings_and_incidents(h):
         ("import_error", ""),
         ("stuck", "never_starts"),
     ]
-    summary = opskit.incidents(h).set_index("dag_id").summary
+    summary = opskit.incidents(h).drop_duplicates("dag_id").set_index("dag_id").summary
     assert "ValueError: <script>" in summary["hidden_failure"]
     assert "KeyError: 2" in summary["shapes"]
     assert "AirflowTaskTimeout" in summary["overrun"]

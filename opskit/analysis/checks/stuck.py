@@ -65,7 +65,8 @@ def _queued_runs(h: History, runs: pd.DataFrame) -> Iterator[Finding]:
     could_start = runs[["due_at", "queued_at", "logical_date"]].max(axis=1).where(runs.due_at.notna())
     late = could_start[could_start < h.as_of - LEAST_WAIT]
     if len(late) and not rows_of(h.runs, dag_id).ended_at.max() > h.as_of - LEAST_WAIT:
-        summary = f"{dag_id}: {count(len(late), 'run')} queued for {format_length(h.as_of - late.min())}, and none is running."
+        waited = format_length(h.as_of - late.min())
+        summary = f"{dag_id}: {count(len(late), 'run')} queued for {waited}, and none is running."
         yield Finding("stuck", "critical", summary, dag_id, runs.run_id[late.idxmin()], since=late.min() + LEAST_WAIT)
 
 

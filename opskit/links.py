@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from urllib.parse import quote, urlencode
 
-from opskit.history import Source
-
 
 def link(
-    source: Source, dag_id: str | None = None, run_id: str | None = None, task_id: str | None = None
+    base: str | None,
+    version: str | None,
+    dag_id: str | None = None,
+    run_id: str | None = None,
+    task_id: str | None = None,
 ) -> str | None:
-    """The most specific page for these ids, or None if the source has no web address."""
-    if not source.url or not dag_id:
-        return source.url
-    page = f"{source.url}/dags/{quote(dag_id, safe='')}"
-    if (source.version or "3") < "3":
+    """The most specific page for these ids, or None without a `base`."""
+    if not base or not dag_id:
+        return base
+    if (version or "3") < "2":
+        return f"{base}/graph?{urlencode({'dag_id': dag_id} | ({'run_id': run_id} if run_id else {}))}"
+    page = f"{base}/dags/{quote(dag_id, safe='')}"
+    if (version or "3") < "3":
         query = {name: value for name, value in {"dag_run_id": run_id, "task_id": task_id}.items() if value}
         return f"{page}/grid?{urlencode(query)}" if query else f"{page}/grid"
     parts = {"runs": run_id, "tasks": task_id}

@@ -1,0 +1,1 @@
+"""`opskit check`: what to send, to whom, and when."""

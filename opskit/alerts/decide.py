@@ -1,0 +1,136 @@
+"""From what is wrong now, and what was said before, to the letters that are due."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pandas as pd
+
+from opskit.alerts.memory import Letter, Memory, Thread, digest_of
+from opskit.alerts.routing import Routing
+from opskit.alerts.topics import UNREACHABLE, Topic, event_topics, incident_topics, unreachable
+from opskit.analysis.situation import Situation
+from opskit.config import Settings
+from opskit.history import History
+from opskit.notify.message import Message
+from opskit.times import format_length
+
+_OVERLAP = pd.Timedelta(minutes=5)
+_NEEDED_FOR = {
+    "unhealthy": {"health"},
+    "import_error": {"import_errors"},
+    "blind_spot": set[str](),
+    UNREACHABLE: set[str](),
+}
+_NEEDED_FOR_RUNS = {"dags", "runs", "task_instances", "tasks", "recent_history"}
+
+
+class Decider:
+    def __init__(self, memory: Memory, routing: Routing, settings: Settings) -> None:
+        self._memory, self._routing, self._settings = memory, routing, settings
+
+    def on_history(self, h: History) -> None:
+        memory, is_first = self._memory, self._memory.checked is None
+        since = h.as_of if memory.checked is None else min(pd.Timestamp(memory.checked, unit="s", tz="UTC"), h.as_of)
+        topics = list(incident_topics(Situation(h, since=since.floor("us"))))
+        still_open = [topic for topic in topics if not topic.is_over]
+        # A deadline can be missed and made good between two checks.
+        passing = [t for t in topics if t.is_over and "sla_miss" in t.kinds and t.since and t.since > since]
+        passing = [t for t in passing if not any(_same(t, thread) for thread in memory.threads)]
+        if self._routing.wants_events and not is_first:
+            passing += event_topics(h, since - _OVERLAP)
+
+        going_on = {thread for topic in still_open for thread in self._say(topic, h.as_of)}
+        for thread in [thread for thread in memory.threads if thread not in going_on]:
+            if not any(_same(topic, thread) for topic in still_open) and _was_read(h, thread):
+                self._close(thread, h, still_open)
+        for topic in passing:
+            self._say_once(topic, h.as_of)
+        memory.told = {key: at for key, at in memory.told.items() if at > (since - 2 * _OVERLAP).timestamp()}
+        memory.checked = h.as_of.timestamp()
+
+    def on_unreachable(self, problem: str, moment: pd.Timestamp) -> None:
+        self._say(unreachable(problem), moment)
+
+    def _write(self, channel: str, message: Message, moment: pd.Timestamp, thread: Thread | None = None) -> str:
+        identity = digest_of(channel, moment, message.headline, len(self._memory.outbox))
+        message = replace(message, id=identity, **({"thread": thread.id, "title": thread.title} if thread else {}))  # type: ignore[arg-type]
+        self._memory.outbox.append(Letter(channel, message, moment.timestamp()))
+        return identity
+
+    def _say(self, topic: Topic, moment: pd.Timestamp) -> list[Thread]:
+        """Opens, updates or recalls the topic's thread on each of its channels."""
+        memory, at = self._memory, moment.timestamp()
+        threads = [thread for thread in memory.threads if _same(topic, thread)]
+        if self._routing.is_muted(topic, moment):
+            return threads
+        for channel in self._routing.channels_for(topic):
+            if not (own := [thread for thread in threads if thread.channel == channel]):
+                identity, since = self._write(channel, topic.message, moment), (topic.since or moment).timestamp()
+                about = (
+                    topic.message.title,
+                    topic.kind,
+                    topic.dag_id,
+                    list(topic.dags),
+                    sorted(topic.members),
+                    topic.message.url,
+                )
+                threads.append(Thread(channel, identity, *about, since=since, last_said=at))
+                memory.threads.append(threads[-1])
+                continue
+            # Incidents that turn out to share a cause go on in the first one's thread.
+            thread, *merged = own
+            known = {member for other in own for member in other.members}
+            memory.threads = [other for other in memory.threads if other not in merged]
+            thread.members, thread.dags = sorted(known | topic.members), sorted({*thread.dags, *topic.dags})
+            if any(member.startswith("sla_miss") for member in topic.members - known):
+                self._write(channel, replace(topic.message, state="SLA missed"), moment, thread)
+                thread.last_said = at
+            elif self._is_reminder_due(thread, at):
+                thread.reminders, thread.last_said = thread.reminders + 1, at
+                last = " (last reminder)" if thread.reminders == self._settings.reminders else ""
+                self._write(channel, replace(topic.message, state=f"Still open{last}"), moment, thread)
+        return threads
+
+    def _is_reminder_due(self, thread: Thread, at: float) -> bool:
+        is_backed_up = any(letter.channel == thread.channel for letter in self._memory.outbox if letter.written < at)
+        return (
+            not is_backed_up
+            and thread.reminders < self._settings.reminders
+            and at - thread.last_said >= self._settings.remind_every
+        )
+
+    def _say_once(self, topic: Topic, moment: pd.Timestamp) -> None:
+        if (
+            key := digest_of(sorted(topic.members), topic.since)
+        ) not in self._memory.told and not self._routing.is_muted(topic, moment):
+            for channel in self._routing.channels_for(topic):
+                self._write(channel, topic.message, moment)
+        self._memory.told[key] = moment.timestamp()
+
+    def _close(self, thread: Thread, h: History, still_open: list[Topic]) -> None:
+        self._memory.threads.remove(thread)
+        dag = h.dags[h.dags.dag_id == thread.dag_id]
+        # Switching a DAG off is no recovery, and neither is a stuck or late run that has now failed.
+        is_off = thread.kind != "import_error" and bool((dag.is_paused | ~dag.is_active).any())
+        got_worse = thread.kind in ("stuck", "at_risk") and any(topic.dag_id == thread.dag_id for topic in still_open)
+        if not is_off and not got_worse:
+            lasted = format_length(h.as_of - pd.Timestamp(thread.since, unit="s", tz="UTC"))
+            text = f"This was over by {h.format(h.as_of)}, {lasted} after it began."
+            self._write(
+                thread.channel, Message("Recovered", "good", thread.title, text, url=thread.url), h.as_of, thread
+            )
+
+
+def _same(topic: Topic, thread: Thread) -> bool:
+    """A risk and the miss that it becomes are one incident."""
+    return not {m.replace("at_risk:", "sla_miss:") for m in topic.members}.isdisjoint(
+        m.replace("at_risk:", "sla_miss:") for m in thread.members
+    )
+
+
+def _was_read(h: History, thread: Thread) -> bool:
+    needed = _NEEDED_FOR.get(thread.kind, _NEEDED_FOR_RUNS)
+    if thread.kind == "unhealthy" and h.health.empty:
+        return False
+    return not any(spot.table in needed and spot.dag_id in (None, *thread.dags) for spot in h.coverage.blind_spots)

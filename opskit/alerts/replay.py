@@ -1,0 +1,64 @@
+"""What today's settings would have sent over a stretch of the past."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from opskit.alerts.check import Sent
+from opskit.alerts.decide import Decider
+from opskit.alerts.memory import Memory
+from opskit.alerts.post import post
+from opskit.alerts.routing import Routing
+from opskit.analysis.expected import GRACE, expected_runs
+from opskit.analysis.failures import failures
+from opskit.analysis.pending import LEAST_WAIT
+from opskit.analysis.sla import judge
+from opskit.config import Settings
+from opskit.history import History
+from opskit.notify.message import Message
+
+MOST_CHECKS = 200
+_SOON = pd.Timedelta(seconds=30)
+
+
+def replay(h: History, since: pd.Timestamp, routing: Routing, settings: Settings) -> Iterator[Sent]:
+    """Checks only just after something happened and when a reminder was due, since every minute would take hours."""
+    moments, memory = _eventful_moments(h, since, routing), Memory()
+    decider, sent = Decider(memory, routing, settings), list[Sent]()
+
+    def keep(moment: pd.Timestamp, channel: str, message: Message) -> None:
+        sent.append(Sent(moment, channel, message))
+
+    while moments:
+        reminders = [t.last_said + settings.remind_every for t in memory.threads if t.reminders < settings.reminders]
+        due = [pd.Timestamp(at, unit="s", tz="UTC").ceil("s") for at in reminders if at > (memory.checked or 0)]
+        moment = min([moments[0], *due])
+        moments = [later for later in moments if later > moment]
+        decider.on_history(h.at(moment))
+        post(memory, routing.names, partial(keep, moment), lambda: None)
+        yield from sent
+        sent.clear()
+
+
+def _eventful_moments(h: History, since: pd.Timestamp, routing: Routing) -> list[pd.Timestamp]:
+    failed, missed, expected = failures(h), judge(h).query("status == 'missed'"), expected_runs(h)
+    is_missing = expected.status == "missing"
+    edges = expected[is_missing != is_missing.groupby(expected.dag_id).shift(fill_value=False)]
+    took = h.runs.ended_at.fillna(h.as_of) - h.runs.due_at
+    usual = took.groupby(h.runs.dag_id).transform("median")
+    is_long = took > 2 * usual + LEAST_WAIT
+    first_failures = failed.sort_values("failed_at").drop_duplicates(["dag_id", "task_id", "recovered_at"])
+    times = pd.concat(
+        [
+            *(first_failures.failed_at, failed.recovered_at, missed.deadline, missed.reached_at, edges.due_at + GRACE),
+            *((h.runs.due_at + (took + usual) / 2)[is_long], h.runs.ended_at[is_long]),
+            *((h.runs.ended_at, h.attempts.ended_at[h.attempts.state == "failed"]) if routing.wants_events else ()),
+        ]
+    )
+    times, step = times[times.between(since, h.as_of)] + _SOON, pd.Timedelta(minutes=1)
+    while times.dt.ceil(step).nunique() > MOST_CHECKS:
+        step *= 2
+    return sorted({since, h.as_of, *times.dt.ceil(step).clip(upper=h.as_of)})

@@ -1,0 +1,69 @@
+"""opskit check"""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import asdict
+
+import pandas as pd
+
+from opskit.alerts.check import Sent, check, routing_for
+from opskit.alerts.replay import replay
+from opskit.cli.output import printable
+from opskit.config import Settings, read_settings
+from opskit.errors import DeliveryError, OpskitError
+from opskit.loading import BASELINE_DAYS, load_for_watching
+from opskit.notify.mail import parse_addresses
+from opskit.times import format_moment, parse_length
+from opskit.words import count
+
+
+def run(arguments: Namespace) -> int:
+    settings, to = read_settings(), parse_addresses(arguments.to)
+    if arguments.replay:
+        length = parse_length(arguments.replay)
+        h = load_for_watching(days=BASELINE_DAYS + length / pd.Timedelta(days=1))
+        since = max(h.as_of - length, h.coverage.since)
+        _show(replay(h, since, routing_for(settings, to, sends=False), settings), arguments, settings)
+        return 0
+    if not arguments.every:
+        _once(arguments, settings, to)
+        return 0
+    pause = parse_length(arguments.every).total_seconds()
+    routing_for(settings, to, sends=not arguments.dry_run)
+    while True:
+        began = time.monotonic()
+        try:
+            settings = read_settings()  # so that a new mute or route needs no restart
+        except OpskitError as error:
+            print(f"opskit: {error} The settings from before stay in force.", file=sys.stderr)
+        try:
+            _once(arguments, settings, to)
+        except OpskitError as error:
+            print(f"opskit: {error}", file=sys.stderr)
+        time.sleep(max(pause - (time.monotonic() - began), 0))
+
+
+def _once(arguments: Namespace, settings: Settings, to: tuple[str, ...]) -> None:
+    sent, problems = check(settings, to, dry_run=arguments.dry_run)
+    _show(sent, arguments, settings)
+    if problems:
+        raise DeliveryError(f"{' '.join(problems)} The next check sends it again.")
+
+
+def _show(sent: Iterable[Sent], arguments: Namespace, settings: Settings) -> None:
+    if arguments.json:
+        print(json.dumps([asdict(one) | {"at": one.at.isoformat()} for one in sent]), flush=True)
+        return
+    total = 0
+    for one in sent:
+        total += 1
+        print(
+            printable(f"{format_moment(one.at, settings.timezone)}  {one.channel}  {one.message.headline}"), flush=True
+        )
+    if arguments.replay or arguments.dry_run:
+        print(f"{count(total, 'message')} would have been sent.")
