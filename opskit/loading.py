@@ -41,6 +41,7 @@ def load(
     latest_runs: bool = False,
     auth: httpx.Auth | None = None,
     progress: bool = True,
+    settings: Settings | None = None,
 ) -> History:
     """Reads history from Airflow's URL or database, a store, an incident file or "demo".
 
@@ -49,31 +50,7 @@ def load(
     `dags` is a name or a glob, or several. With `latest_runs`, each DAG also brings its last few
     runs, however old. With a store configured, it is brought up to date and then answers.
     """
-    return _load(
-        read_settings(),
-        source,
-        days=days,
-        since=since,
-        until=until,
-        dags=dags,
-        latest_runs=latest_runs,
-        auth=auth,
-        progress=progress,
-    )
-
-
-def _load(
-    settings: Settings,
-    source: str | os.PathLike[str] | None,
-    *,
-    days: float | None = None,
-    since: Moment | None = None,
-    until: Moment | None = None,
-    dags: str | Iterable[str] | None = None,
-    latest_runs: bool = False,
-    auth: httpx.Auth | None = None,
-    progress: bool = True,
-) -> History:
+    settings = settings or read_settings()
     address = identify(source, settings)
     dags = dags if dags is None or isinstance(dags, str) or not isinstance(dags, Iterable) else list(dags)
     loader = partial(
@@ -102,11 +79,9 @@ def _load(
     return _with_real_coverage(history.within(window), window)
 
 
-def load_for_watching(
-    source: str | None = None, *, days: float | None = None, settings: Settings | None = None, **options: Any
-) -> History:
+def load_for_watching(source: str | None = None, *, days: float | None = None, **options: Any) -> History:
     """What a report or a check needs: history enough for baselines, and each DAG's latest runs."""
-    return _load(settings or read_settings(), source, days=days or BASELINE_DAYS, latest_runs=True, **options)
+    return load(source, days=days or BASELINE_DAYS, latest_runs=True, **options)
 
 
 def _read_live(

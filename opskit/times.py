@@ -27,6 +27,7 @@ _UNIT_SECONDS = {
     for name in names.split()
 }
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)(?:[\s,]|and)*")
+_WHOLE_DATE = r"(\d{4}([-/.]\d\d?[-/.]\d\d?|\d{4})|(\d\d? [A-Za-z]{3,}|[A-Za-z]{3,} \d\d?),? \d{4})(?!\d)"
 _LONGEST = dt.timedelta(days=36500)
 
 
@@ -50,8 +51,8 @@ def parse_length(value: Length) -> pd.Timedelta:
 def parse_moment(value: Moment, zone: str) -> pd.Timestamp:
     """A UTC time. One given without an offset is read in `zone`."""
     unreadable = InputError(f'{value!r} is not a date or time, year first, such as "2026-01-15 06:10".')
-    # Year first only: 01/02/2026 is January to some people and February to others.
-    if not re.match(r"\d{4}([-/.]\d\d?[-/.]\d\d?|\d{4})(?!\d)", text := str(value).strip()):
+    # The year comes first unless the month is in words: 01/02/2026 is January to some and February to others.
+    if not re.match(_WHOLE_DATE, text := str(value).strip()):
         raise unreadable
     try:
         # The parser would read "UTC+9" the POSIX way, as nine hours behind.

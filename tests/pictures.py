@@ -1,24 +1,45 @@
 """Draws the pictures in docs/pictures, in Chromium: make pictures."""
 
+import tempfile
+from pathlib import Path
+
 from opskit import plot_gantt, plot_graph
 from opskit.sources import demo
 from tests.support.browser import chromium
 from tests.support.commands import ROOT
+from tests.support.jupyter import click_label, jupyterlab
 from tests.support.scenario import at
 
 PICTURES = ROOT / "docs/pictures"
 
 
-def run_picture(browser):
+def run_picture():
     h = demo.history(at("2026-03-18 10:30"))
     run_id = h.runs.query("dag_id == 'orders_etl' and state == 'failed'").run_id.item()
     figures = [plot(h, "orders_etl", run_id) for plot in (plot_graph, plot_gantt)]
-    page = browser.new_page(viewport={"width": 1020, "height": 400})
-    page.set_content("".join(f.to_html(full_html=False, include_plotlyjs=not n) for n, f in enumerate(figures)))
-    page.wait_for_selector(".barlayer .point")
-    page.screenshot(path=PICTURES / "run.png", full_page=True)
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1020, "height": 400})
+        page.set_content("".join(f.to_html(full_html=False, include_plotlyjs=not n) for n, f in enumerate(figures)))
+        page.wait_for_selector(".barlayer .point")
+        page.screenshot(path=PICTURES / "run.png", full_page=True)
+
+
+def notebook_pictures():
+    typed = {"dag": ("DAG", "customer_profiles"), "incident": ("DAG, address or time", "revenue_report")}
+    with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
+        for name, (box, text) in typed.items():
+            page = lab.run(name, height=1900)
+            page.get_by_label(box, exact=True).fill(text)
+            page.keyboard.press("Enter")
+            lab.settle(page)
+            if name == "dag":
+                click_label(page, "geocode")
+                page.mouse.move(0, 0, steps=20)
+                lab.settle(page)
+            explorer = page.locator(".jp-OutputArea-output > .widget-vbox").first
+            page.screenshot(path=PICTURES / f"{name}.png", clip=explorer.bounding_box())
 
 
 if __name__ == "__main__":
-    with chromium() as browser:
-        run_picture(browser)
+    run_picture()
+    notebook_pictures()

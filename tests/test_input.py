@@ -55,7 +55,15 @@ def test_unclear_times_of_day_are_refused(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["2026-01-15 09:00", "2026/1/15 9:00", "2026-01-15T00:00Z", "2026-01-15 09:00 UTC+9", dt.datetime(2026, 1, 15, 9)],
+    [
+        "2026-01-15 09:00",
+        "2026/1/15 9:00",
+        "15 Jan 2026 09:00",
+        "January 15, 2026 9am",
+        "2026-01-15T00:00Z",
+        "2026-01-15 09:00 UTC+9",
+        dt.datetime(2026, 1, 15, 9),
+    ],
 )
 def test_moments_without_an_offset_are_in_the_configured_zone(text):
     assert parse_moment(text, "Asia/Tokyo") == at("00:00")

@@ -4,7 +4,9 @@ import re
 import subprocess
 import sys
 import threading
+import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -45,9 +47,10 @@ def test_no_secret_reaches_anything_that_any_command_writes(serve, slack, monkey
         process = psutil.Popen(
             [sys.executable, "-m", "opskit", *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
-        while process.poll() is None and words[0] == "report" and not (children := process.children()):
-            pass
-        seen.extend(" ".join(child.cmdline()) for child in (children if words[0] == "report" else ()))
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                seen.extend(" ".join(child.cmdline()) for child in process.children(recursive=True))
+            time.sleep(0.2)
         seen.append(process.communicate()[0])
         return process.returncode
 

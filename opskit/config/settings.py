@@ -169,7 +169,7 @@ def _find_file() -> Path | None:
 
 def _read_file(file: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " "))
     except OSError as error:
         raise InputError(f"Cannot read the settings file {file}: {error.strerror}.") from None
     except UnicodeDecodeError:

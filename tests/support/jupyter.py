@@ -31,7 +31,6 @@ class Lab:
         page.goto(f"{self._url}/doc/tree/notebooks/{notebook}.ipynb?reset")
         page.wait_for_function(_KERNEL_IS_IDLE)
         page.wait_for_timeout(1000)
-        page.evaluate("void jupyterapp.commands.execute('apputils:dismiss-notification')")
         theme = "JupyterLab Dark" if dark else "JupyterLab Light"
         page.evaluate("theme => void jupyterapp.commands.execute('apputils:change-theme', {theme})", theme)
         page.evaluate("jupyterapp.shell.collapseLeft()")
