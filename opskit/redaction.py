@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from urllib.parse import unquote
 
 MASK = "***"
@@ -32,12 +33,21 @@ _SECRET_AFTER_PREFIX = (
 )
 
 
+_from_elsewhere: dict[str, str] = {}
+
+
+def also_hide(settings: Mapping[str, str]) -> None:
+    """Takes settings that are named as in the environment but came from elsewhere, such as an Airflow Variable."""
+    _from_elsewhere.update(settings)
+
+
 def _secret_values() -> list[str]:
-    values = [os.environ.get(name, "").strip() for name in SECRET_VARIABLES]
-    for url in (os.environ[name].strip() for name in os.environ if name.startswith(SECRET_URL_PREFIXES)):
-        values += [url, url.partition("://")[2].partition("/")[2]]
-    for name in URL_VARIABLES:
-        if found := _URL_PASSWORD.search(os.environ.get(name, "")):
+    values = []
+    own = ((name, os.environ[name]) for name in os.environ if name.startswith("OPSKIT_"))
+    for name, value in (*own, *_from_elsewhere.items()):
+        if name in SECRET_VARIABLES or name.startswith(SECRET_URL_PREFIXES):
+            values += [value.strip(), value.strip().partition("://")[2].partition("/")[2]]
+        elif name in URL_VARIABLES and (found := _URL_PASSWORD.search(value)):
             values += [found[2], unquote(found[2])]
     return sorted((v for v in values if len(v) >= SHORTEST_MASKED_VALUE), key=len, reverse=True)
 

@@ -36,3 +36,8 @@ def format_seconds(seconds: float) -> str:
         hours, minutes = divmod(minutes + (seconds >= 30), 60)
         parts = [(hours, "h"), (minutes, "min")] if hours < 48 else [(hours // 24, "d"), (hours % 24, "h")]
     return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
+
+
+def chance(share: float) -> str:
+    """A few dozen past runs cannot show that anything is certain."""
+    return "under 5%" if share < 0.05 else "over 95%" if share > 0.95 else f"{share:.0%}"

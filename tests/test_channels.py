@@ -119,3 +119,10 @@ def test_a_team_gets_its_own_report_and_slack_the_summary(company, mailbox, slac
 def test_a_quiet_day_is_reported_too(mailbox):
     opskit.Report(Scenario().dag().simple_run("02:00").history("04:00")).publish("ops@example.com")
     assert mailbox.messages[0]["Subject"].startswith("All healthy")
+
+
+def test_a_url_from_the_airflow_variable_is_masked_too(monkeypatch):
+    sent, url = [], "https://tickets.example.com/hook/from-the-variable"
+    monkeypatch.setattr("opskit.callbacks.context.variable", lambda: {"OPSKIT_WEBHOOK": url})
+    callbacks.on_failure.using(channels=sent.append)(context(OSError(f"cannot post to {url}")))
+    assert sent[0].exception == "OSError: cannot post to ***"

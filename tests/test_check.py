@@ -207,6 +207,32 @@ def test_replay_shows_what_would_have_been_sent(company, mailbox, monkeypatch, c
         for one in json.loads(capsys.readouterr().out)
         if "orders_etl" in one["message"]["title"]
     ]
-    assert [state for _, state in sent if state != "SLA missed"] == ["New", "Still open (last reminder)", "Recovered"]
+    assert [state for _, state in sent if state not in ("SLA missed", "Worse")] == [
+        "New",
+        "Still open (last reminder)",
+        "Recovered",
+    ]
     assert sent[0][0].startswith("03-14T02:2")
     assert mailbox.messages == []
+
+
+@pytest.mark.parametrize("silenced", ["paused", "muted"])
+def test_silencing_one_dag_does_not_hide_what_it_does_to_another(silenced):
+    Path("opskit.toml").write_text('[[mute]]\ndags = "legacy"\nuntil = "2030-01-01"' * (silenced == "muted"))
+    s = Scenario().dag("legacy", is_paused=silenced == "paused").simple_run("01:55", state="failed")
+    s.dag().link("load", "legacy", None, "sensor").simple_run("02:10", state="failed")
+    assert len(poll(s.history("02:30"))) == 1
+
+
+def test_a_graver_cause_is_not_swallowed_by_an_open_thread():
+    Path("opskit.toml").write_text(SLA)
+    assert poll(Scenario().dag().run("02:00").task("load", "02:00").history("02:16")) == ["New: etl missed its SLA"]
+    assert poll(Scenario().dag().simple_run("02:00", 20, "failed").history("02:21")) == ["Worse: etl missed its SLA"]
+
+
+def test_only_a_success_is_a_recovery():
+    poll(failing())
+    cleared = Scenario().dag().run("02:00", started_at="02:40").task("load", "02:40", try_number=2, max_tries=1)
+    assert poll(cleared.history("02:45")) == []
+    assert "Recovered: etl.load failed" not in poll(Scenario().history("02:50"))
+    assert "Recovered: etl.load failed" in poll(recovered())

@@ -96,3 +96,9 @@ def test_a_sensor_lands_after_the_dag_that_it_waits_for(company):
         )
     h = s.run("02:00").task("wait", "02:00").history("02:35", "2026-01-01 00:00")
     assert list(opskit.forecast(h).p50) == [at("03:20")] * 2
+
+
+def test_a_known_slowdown_is_in_the_forecast(company):
+    run = company.run("recommendations")
+    ahead = opskit.forecast(company.at(run.due_at + minutes(5))).set_index("dag_id")
+    assert abs(ahead.p50["recommendations"] - run.ended_at) < minutes(10)

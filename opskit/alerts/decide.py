@@ -8,14 +8,18 @@ import pandas as pd
 
 from opskit.alerts.memory import Letter, Memory, Thread, digest_of
 from opskit.alerts.routing import Routing
-from opskit.alerts.topics import UNREACHABLE, Topic, event_topics, incident_topics, unreachable
+from opskit.alerts.topics import UNREACHABLE, Topic, dag_of, event_topics, incident_topics, kind_of_member, unreachable
+from opskit.analysis.fleet import with_outcomes
 from opskit.analysis.situation import Situation
 from opskit.config import Settings
 from opskit.history import History
+from opskit.history.frames import rows_of
 from opskit.notify.message import Message
 from opskit.times import format_length
 
 _OVERLAP = pd.Timedelta(minutes=5)
+_WORTH_AN_UPDATE = ("failed", "sla_miss", "unhealthy", "import_error", "dag_gone")
+_BETWEEN_UPDATES = 15 * 60
 _NEEDED_FOR = {
     "unhealthy": {"health"},
     "import_error": {"import_errors"},
@@ -40,9 +44,14 @@ class Decider:
         if self._routing.wants_events and not is_first:
             passing += event_topics(h, since - _OVERLAP)
 
-        going_on = {thread for topic in still_open for thread in self._say(topic, h.as_of)}
-        for thread in [thread for thread in memory.threads if thread not in going_on]:
-            if not any(_same(topic, thread) for topic in still_open) and _was_read(h, thread):
+        for topic in still_open:
+            self._say(topic, h.as_of)
+        open_members = {member for topic in still_open for member in topic.members}
+        for thread in [thread for thread in memory.threads if _was_read(h, thread)]:
+            if any(_same(topic, thread) for topic in still_open):
+                # A part that has recovered is news again if it comes back.
+                thread.members = [m for m in thread.members if m in open_members] or thread.members
+            else:
                 self._close(thread, h, still_open)
         for topic in passing:
             self._say_once(topic, h.as_of)
@@ -58,39 +67,30 @@ class Decider:
         self._memory.outbox.append(Letter(channel, message, moment.timestamp()))
         return identity
 
-    def _say(self, topic: Topic, moment: pd.Timestamp) -> list[Thread]:
+    def _say(self, topic: Topic, moment: pd.Timestamp) -> None:
         """Opens, updates or recalls the topic's thread on each of its channels."""
-        memory, at = self._memory, moment.timestamp()
-        threads = [thread for thread in memory.threads if _same(topic, thread)]
-        if self._routing.is_muted(topic, moment):
-            return threads
-        for channel in self._routing.channels_for(topic):
-            if not (own := [thread for thread in threads if thread.channel == channel]):
-                identity, since = self._write(channel, topic.message, moment), (topic.since or moment).timestamp()
-                about = (
-                    topic.message.title,
-                    topic.kind,
-                    topic.dag_id,
-                    list(topic.dags),
-                    sorted(topic.members),
-                    topic.message.url,
-                )
-                threads.append(Thread(channel, identity, *about, since=since, last_said=at))
-                memory.threads.append(threads[-1])
+        memory, at, message = self._memory, moment.timestamp(), topic.message
+        for channel in [] if self._routing.is_muted(topic, moment) else self._routing.channels_for(topic):
+            if not (own := [thread for thread in memory.threads if thread.channel == channel and _same(topic, thread)]):
+                identity, since = self._write(channel, message, moment), (topic.since or moment).timestamp()
+                about = (message.title, topic.kind, topic.dag_id, list(topic.dags), sorted(topic.members), message.url)
+                memory.threads.append(Thread(channel, identity, *about, since=since, last_said=at))
                 continue
             # Incidents that turn out to share a cause go on in the first one's thread.
             thread, *merged = own
             known = {member for other in own for member in other.members}
             memory.threads = [other for other in memory.threads if other not in merged]
-            thread.members, thread.dags = sorted(known | topic.members), sorted({*thread.dags, *topic.dags})
-            if any(member.startswith("sla_miss") for member in topic.members - known):
-                self._write(channel, replace(topic.message, state="SLA missed"), moment, thread)
-                thread.last_said = at
+            news = {member for member in topic.members - known if kind_of_member(member) in _WORTH_AN_UPDATE}
+            kinds = set(map(kind_of_member, news))
+            if kinds - set(map(kind_of_member, known)) or (news and at - thread.last_said >= _BETWEEN_UPDATES):
+                state = "SLA missed" if kinds == {"sla_miss"} else "Worse"
+                self._write(channel, replace(message, state=state), moment, thread)
+                thread.last_said, news = at, set()
             elif self._is_reminder_due(thread, at):
                 thread.reminders, thread.last_said = thread.reminders + 1, at
                 last = " (last reminder)" if thread.reminders == self._settings.reminders else ""
-                self._write(channel, replace(topic.message, state=f"Still open{last}"), moment, thread)
-        return threads
+                self._write(channel, replace(message, state=f"Still open{last}"), moment, thread)
+            thread.members, thread.dags = sorted(known | topic.members - news), sorted({*thread.dags, *topic.dags})
 
     def _is_reminder_due(self, thread: Thread, at: float) -> bool:
         is_backed_up = any(letter.channel == thread.channel for letter in self._memory.outbox if letter.written < at)
@@ -109,17 +109,35 @@ class Decider:
         self._memory.told[key] = moment.timestamp()
 
     def _close(self, thread: Thread, h: History, still_open: list[Topic]) -> None:
-        self._memory.threads.remove(thread)
-        dag = h.dags[h.dags.dag_id == thread.dag_id]
-        # Switching a DAG off is no recovery, and neither is a stuck or late run that has now failed.
+        dag, since = h.dags[h.dags.dag_id == thread.dag_id], pd.Timestamp(thread.since, unit="s", tz="UTC")
+        # Switching a DAG off is no recovery, and neither is a stuck or late run that has since failed.
         is_off = thread.kind != "import_error" and bool((dag.is_paused | ~dag.is_active).any())
-        got_worse = thread.kind in ("stuck", "at_risk") and any(topic.dag_id == thread.dag_id for topic in still_open)
-        if not is_off and not got_worse:
-            lasted = format_length(h.as_of - pd.Timestamp(thread.since, unit="s", tz="UTC"))
-            text = f"This was over by {h.format(h.as_of)}, {lasted} after it began."
+        later = (
+            t for t in still_open if t.dag_id == thread.dag_id and t.since and t.since > since and "failed" in t.kinds
+        )
+        if is_off or (thread.kind in ("stuck", "at_risk") and any(later)):
+            self._memory.threads.remove(thread)
+        elif _has_passed(h, thread, since):
+            self._memory.threads.remove(thread)
+            text = f"This was over by {h.format(h.as_of)}, {format_length(h.as_of - since)} after it began."
             self._write(
                 thread.channel, Message("Recovered", "good", thread.title, text, url=thread.url), h.as_of, thread
             )
+
+
+def _has_passed(h: History, thread: Thread, since: pd.Timestamp) -> bool:
+    """A clear, a kill or a DAG that drops from sight also ends a finding. Only a success is a recovery."""
+    if thread.kind in _NEEDED_FOR or not thread.dag_id:
+        return True
+    since = since.floor("ms")
+    runs, tasks = with_outcomes(h, rows_of(h.runs, thread.dag_id)), rows_of(h.task_instances, thread.dag_id)
+    subjects = [member.split(":") for member in thread.members if dag_of(member)]
+    if not (
+        task_ids := [parts[2] for parts in subjects if parts[0] in ("failed", "stuck") and parts[1] == thread.dag_id]
+    ):
+        return len(runs) > 0
+    passed = set(tasks.task_id[(tasks.state == "success") & (tasks.ended_at >= since)])
+    return bool(((runs.outcome == "success") & (runs.ended_at >= since)).any()) or passed.issuperset(task_ids)
 
 
 def _same(topic: Topic, thread: Thread) -> bool:

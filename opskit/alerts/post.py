@@ -11,6 +11,7 @@ from opskit.errors import OpskitError
 from opskit.notify.message import Message
 
 MOST_SEPARATE = 5
+_ROOM_FOR_DETAILS = 2500  # beyond this, naming every incident in one Slack block matters more
 
 
 def post(
@@ -43,6 +44,7 @@ def _digest(letters: list[Letter]) -> Message:
     )
     threads = {message.thread for message in messages}
     items = [" ".join(filter(None, [f"{m.headline}.", m.exception, m.url])) for m in messages]
+    items = items if sum(map(len, items)) < _ROOM_FOR_DETAILS else [message.headline for message in messages]
     title = f"{len(messages):,} alerts ({', '.join(f'{number:,} {state}' for state, number in states.items())})"
     digest = Message("Digest", tone, title, items=tuple(items), id=digest_of([message.id for message in messages]))
     return replace(digest, thread=threads.pop()) if len(threads) == 1 else digest

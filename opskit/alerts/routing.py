@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from opskit.alerts.topics import Topic
+from opskit.alerts.topics import Topic, dag_of, kind_of_member
 from opskit.config import Settings
 from opskit.config.alerts import OPT_IN_KINDS, Filter
 from opskit.notify.channels import VARIABLES, kind_of, url_channel
@@ -40,15 +40,17 @@ class Routing:
         return self.names if not topic.dags and topic.severity == "critical" else []
 
     def is_muted(self, topic: Topic, moment: pd.Timestamp) -> bool:
-        """A mute goes by the cause alone, so that muting one DAG does not hide an outage that only reaches it."""
-        own = [topic.dag_id] if topic.dag_id else []
-        return any(
-            moment < mute.until
-            and mute.filter.allows(
-                own, topic.message.fields.get("Owner", "").split(", "), topic.tags, [topic.kind], topic.severity
-            )
-            for mute in self._settings.mute
-        )
+        """Only if every part of it is, so that muting one DAG does not hide what it does to another."""
+        mutes = [mute.filter for mute in self._settings.mute if moment < mute.until]
+
+        def is_covered(member: str) -> bool:
+            dags, kinds = filter(None, [dag_of(member) or topic.dag_id]), [kind_of_member(member)]
+            kinds += [topic.kind] if kinds == ["failed"] and topic.kind == "hidden_failure" else []
+            about = (list(dags), topic.owners, topic.tags, kinds, topic.severity)
+            is_shared = len({dag_of(other) for other in topic.members}) > 1
+            return any(mute.allows(*about) and not (is_shared and (mute.owner or mute.tag)) for mute in mutes)
+
+        return all(map(is_covered, topic.members))
 
     def open(self, name: str) -> Channel:
         settings = self._settings

@@ -46,7 +46,17 @@ class Topic:
 
     @property
     def kinds(self) -> set[str]:
-        return {self.kind, *(member.partition(":")[0] for member in self.members)}
+        return {self.kind, *map(kind_of_member, self.members)}
+
+
+def kind_of_member(member: str) -> str:
+    return member.partition(":")[0]
+
+
+def dag_of(member: str) -> str | None:
+    """A finding's key is its kind, DAG, task and subject, unless it is about several DAGs or none."""
+    _, *parts = member.split(":")
+    return parts[0] or None if len(parts) >= 3 else None
 
 
 def unreachable(problem: str) -> Topic:
@@ -65,7 +75,9 @@ def incident_topics(situation: Situation) -> Iterator[Topic]:
     dags = {dag.dag_id: dag for dag in records(h.dags)}
     for row in records(situation.incidents):
         dag = dags.get(row.dag_id)
-        if dag and dag.is_paused and (row.kind in ("sla_miss", "at_risk", "missing_run") or row.status != "new"):
+        parts = [dags.get(dag_of(member) or row.dag_id) for member in row.members]
+        is_news = row.kind not in ("sla_miss", "at_risk", "missing_run") and row.status == "new"
+        if all(part and part.is_paused for part in parts) and not is_news:
             continue
         subject = ".".join(filter(None, [row.dag_id, row.task_id]))
         title = (

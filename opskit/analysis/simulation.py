@@ -8,6 +8,7 @@ import numpy as np
 
 from opskit.analysis.graph import in_order
 from opskit.analysis.run_view import SECOND, Instance, RunView, earlier_successes, micros, run_views
+from opskit.analysis.trends import LEAST_AFTER
 from opskit.analysis.waits import Pools, awaited
 from opskit.history import History
 from opskit.history.frames import rows_of
@@ -17,6 +18,7 @@ from opskit.words import count
 RECENT_RUNS = 40
 LEAST_RUNS = 5
 _DRAWS_OF_EACH = 10
+_CLEAR_FACTOR = 1.4
 _RETRY_DELAY = 300 * SECOND  # Airflow's default
 
 
@@ -136,7 +138,19 @@ def _timings(past: list[RunView], task_id: str, chance: np.random.Generator) -> 
         found.append(None if was_cleared else (max(start - ready, 0), end - start))
     if not (known := [timing for timing in found if timing]):
         return None
-    return np.array([timing or known[chance.integers(len(known))] for timing in found], float).T
+    waits, spans = np.array([timing or known[chance.integers(len(known))] for timing in found], float).T
+    return np.array([waits, _at_todays_level(spans)])
+
+
+def _at_todays_level(spans: np.ndarray) -> np.ndarray:
+    """If a task has lately become slower or faster, its earlier runs are scaled to match."""
+    for split in range(LEAST_AFTER, len(spans) - LEAST_AFTER + 1):
+        before, after = spans[:split], spans[split:]
+        if before.min() > 0 and (after.min() > before.max() or after.max() < before.min()):
+            factor = np.median(after) / np.median(before)
+            if not 1 / _CLEAR_FACTOR < factor < _CLEAR_FACTOR:
+                return np.concatenate([before * factor, after])
+    return spans
 
 
 def _at_least(lengths: np.ndarray, elapsed: np.ndarray, chance: np.random.Generator) -> np.ndarray:

@@ -22,6 +22,7 @@ from opskit.history.frames import conform, records
 from opskit.history.schema import FLAG, LENGTH, RUN_KEY, TASK_KEY, TEXT, TIME
 from opskit.sources import demo
 from opskit.times import format_length
+from opskit.words import chance
 
 Slas = Sla | Iterable[Sla] | None
 Row = dict[str, Any]
@@ -186,5 +187,5 @@ def _weigh_risks(h: History, forecaster: Forecaster, rows: list[Row]) -> None:
             expected = h.format(moment_of(np.median(times)))
             row |= {
                 "status": "at_risk",
-                "reason": f"expected {expected}, with a {row['miss_chance']:.0%} chance of missing; {row['reason']}",
+                "reason": f"expected {expected}, with {chance(row['miss_chance'])} chance of missing; {row['reason']}",
             }

@@ -16,7 +16,7 @@ from opskit.notify.channels import VARIABLES, kind_of, url_channel
 from opskit.notify.email_channel import Email
 from opskit.notify.mail import MailServer, parse_addresses
 from opskit.notify.message import Channel, Message
-from opskit.redaction import mask
+from opskit.redaction import also_hide, mask
 
 TIME_LIMIT_SECONDS = 15.0
 
@@ -37,6 +37,7 @@ def deliver(describe: Callable[[], Message], context: airflow.Context, to: Recip
             settings = airflow.variable() | settings
         except Exception as error:  # its text could quote the Variable
             _log.warning("opskit could not read the Variable %s as JSON (%s).", airflow.VARIABLE, type(error).__name__)
+        also_hide(settings)
         message, chosen = describe(), _chosen(channels, settings, to)
         # Recipients are worked out here, since Airflow 3 answers a task's questions one at a time.
         addresses: list[Addresses] = []

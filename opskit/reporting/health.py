@@ -14,7 +14,7 @@ from opskit.history.frames import records
 from opskit.plots.style import look
 from opskit.reporting.blocks import Banner, Block, Item, Items, Text
 from opskit.times import format_length
-from opskit.words import count, facts, some
+from opskit.words import chance, count, facts, some
 
 _MOST_EFFECTS = 3
 _LEVEL_TONES = {"action": "bad", "unknown": "unknown", "warning": "warning", "healthy": "good"}
@@ -76,7 +76,7 @@ def forecast_block(situation: Situation) -> Block:
         )
         details = [
             row.p50 and f"Likely from {h.format(row.p10)} to {h.format(row.p90)}",
-            row.miss_chance is not None and f"{row.miss_chance:.0%} chance of missing {h.format(row.deadline)}",
+            row.miss_chance is not None and f"{chance(row.miss_chance)} chance of missing {h.format(row.deadline)}",
             row.p50 and row.note,
         ]
         look = ("at risk", "warning") if row.at_risk else ("running", "quiet")
