@@ -39,6 +39,10 @@ class NotFoundError(SourceError):
     """The source has no such thing."""
 
 
+class StoreError(SourceError):
+    """The store could not be read or written."""
+
+
 class DeliveryError(OpskitError):
     """A message was not delivered to everyone."""
 

@@ -15,7 +15,7 @@ from opskit.alerts.memory import Memory, digest_of
 from opskit.alerts.post import post
 from opskit.alerts.routing import Routing
 from opskit.config import Settings
-from opskit.errors import InputError, SourceError
+from opskit.errors import InputError, SourceError, StoreError
 from opskit.history import History
 from opskit.loading import load_for_watching
 from opskit.notify.message import Message
@@ -57,9 +57,10 @@ def routing_for(settings: Settings, to: Sequence[str], *, sends: bool) -> Routin
 def check(
     settings: Settings, to: Sequence[str] = (), *, dry_run: bool = False, read: Callable[[], History] | None = None
 ) -> tuple[list[Sent], list[str]]:
-    """What was sent, and what could not be. The lock is held throughout, so two checks at once send once."""
+    """What was sent, and what went wrong. The lock is held throughout, so two checks at once send once."""
     settings, routing = with_default_store(settings), routing_for(settings, to, sends=not dry_run)
     sent: list[Sent] = []
+    problems: list[str] = []
 
     def send(channel: str, message: Message) -> None:
         if not dry_run:
@@ -73,6 +74,7 @@ def check(
             h = read() if read else load_for_watching(settings=settings, progress=False)
         except SourceError as error:
             decider.on_unreachable(str(error), now())
+            problems += [str(error)] if isinstance(error, StoreError) else []
         else:
             decider.on_history(h)
         oldest = now().timestamp() - _KEPT_FOR_A_REMOVED_CHANNEL
@@ -85,4 +87,4 @@ def check(
                 kept.publish(memory.to_json())
 
         record()
-        return sent, post(memory, routing.names, send, record)
+        return sent, problems + post(memory, routing.names, send, record)

@@ -11,12 +11,11 @@ import pandas as pd
 
 from opskit.analysis import commands
 from opskit.analysis.checks.finding import Finding
-from opskit.analysis.episodes import Cause, Episode, causes
-from opskit.analysis.expected import GRACE
+from opskit.analysis.episodes import Cause, causes
 from opskit.analysis.findings import COLUMNS as FINDING_COLUMNS
 from opskit.analysis.findings import Period, collect, describe, ranked
 from opskit.analysis.graph import reachable
-from opskit.analysis.schedules import Schedules
+from opskit.analysis.rerun import cut_off_tasks, to_backfill, to_clear
 from opskit.analysis.sla import Slas, judge
 from opskit.history import History
 from opskit.history.frames import conform, records, rows_of
@@ -93,7 +92,9 @@ def incidents_from(h: History, found: list[Finding], period: Period, *, logs: bo
         if cause := min(fitting, key=lambda incident: order.index(incident.head.kind), default=None):
             cause.effects.append(finding)
         else:
-            gathered.append(_Incident(finding, set(finding.all_dags), {"rerun": _backfill(h, finding)}, [finding.key]))
+            gathered.append(
+                _Incident(finding, set(finding.all_dags), {"rerun": to_backfill(h, finding)}, [finding.key])
+            )
 
     owners = {dag.dag_id: dag.owner for dag in records(h.dags)}
     rows = describe(h, [incident.head for incident in gathered], period)
@@ -176,7 +177,7 @@ def _of_cause(h: History, cause: Cause, open_failures: dict[Any, Finding]) -> It
         "exception": first.log.exception,
         "seen_before": first.seen_before,
         "shared": cause.shared,
-        "rerun": _rerun(h, still_open),
+        "rerun": to_clear(h, still_open),
         "test": commands.test(h.source, runs[last.run_id], failure.task_id, first.last_try.map_index)
         if first.last_try
         else None,
@@ -190,7 +191,7 @@ def _summary(h: History, cause: Cause, kind: str, until: pd.Timestamp | None) ->
     failure, runs = first.first, len(first.failures)
     times = f" in {runs:,} runs" if runs > 1 else ""
     if failure.task_id is None:
-        cut_off = _cut_off(h, failure)
+        cut_off = cut_off_tasks(h, failure)
         stopped = f" while {some(cut_off)} had not finished" if cut_off else " with no failed task"
         sentences = [
             f"{failure.dag_id}: {count(runs, 'run')} failed{stopped}, as after dagrun_timeout or a manual stop."
@@ -211,43 +212,3 @@ def _summary(h: History, cause: Cause, kind: str, until: pd.Timestamp | None) ->
         names = some(".".join(filter(None, [e.first.dag_id, e.first.task_id])) for e in others)
         sentences.append(f"Failed with it: {names}{f' ({cause.shared})' if cause.shared else ''}.")
     return " ".join([*sentences, *([f"Recovered {h.format(until)}."] if until else [])])
-
-
-def _cut_off(h: History, failure: Any) -> list[str]:
-    """The first tasks that a run's timeout left undone."""
-    tasks, edges = rows_of(h.task_instances, failure.dag_id), rows_of(h.edges, failure.dag_id)
-    tasks = tasks[tasks.run_id == failure.run_id]
-    undone = set(tasks.task_id[(tasks.state != "success") & ~(tasks.ended_at < failure.failed_at)])
-    return sorted(undone - set(edges.task_id[(edges.kind == "task") & edges.upstream_task_id.isin(undone)]))
-
-
-def _rerun(h: History, episodes: list[Episode]) -> list[str]:
-    """In the order of `episodes`, which has causes before their casualties."""
-    failed: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
-    for failure in (
-        failure
-        for episode in episodes
-        for failure in episode.failures
-        if not failure.is_cleared and not failure.recovered_at
-    ):
-        failed[failure.dag_id, () if failure.task_id else tuple(_cut_off(h, failure))].append(failure.run_id)
-    found = []
-    for (dag_id, cut_off), run_ids in failed.items():
-        runs = rows_of(h.runs, dag_id)
-        if chosen := records(runs[runs.run_id.isin(run_ids) & ~runs.is_deleted]):
-            found += commands.clear(h.source, chosen, cut_off)
-    return found
-
-
-def _backfill(h: History, finding: Finding) -> list[str]:
-    # An open gap that is only a warning was put off on purpose, or is being caught up.
-    if finding.kind != "missing_run" or not finding.dag_id or (finding.severity != "critical" and not finding.until):
-        return []
-    runs = rows_of(h.runs, finding.dag_id)
-    gaps = [gap for gap in Schedules(h.only(finding.dag_id)).gaps(finding.dag_id, h.as_of - GRACE) if gap.is_certain]
-    return [
-        commands.backfill(h.source, last_run, gap.due)
-        for gap in gaps
-        if gap.is_open == (finding.until is None) and gap.due[-1] >= finding.since
-        for last_run in records(runs[(runs.run_type == "scheduled") & (runs.due_at < gap.due[0])].tail(1))
-    ]

@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from opskit.analysis import trends
+from opskit.analysis.contention import contention
 from opskit.analysis.expected import expected_runs
 from opskit.analysis.failures import failures
+from opskit.analysis.fixes import best_fixes
 from opskit.analysis.fleet import owners_of
 from opskit.analysis.milestones import milestones
-from opskit.analysis.run_view import micros
 from opskit.analysis.sla import Slas, judge
-from opskit.analysis.waits import Pools, concurrency
 from opskit.errors import InputError
 from opskit.history import History
-from opskit.history.frames import among, conform, lookup, records
+from opskit.history.frames import among, conform, records
 from opskit.history.schema import COUNT, FAILED_STATES, LENGTH, OPEN_RUN_STATES, RUN_KEY, TASK_KEY, TEXT
 from opskit.times import format_length
-from opskit.words import count
 
-MINUTES_FOR_A_PAGE = 30
-MINUTES_FOR_A_SLOT_HOUR = 10
 LEAST_RUNS_FOR_A_DEADLINE = 5
-_MINUTE, _HOUR = pd.Timedelta(minutes=1), pd.Timedelta(hours=1)
 RATES = ("on_time", "on_time_before", "first_try", "first_try_before", "would_have_held", "miss_chance")
 _SHARES = {"on_time": ("met", "deadlines"), "first_try": ("first_try_runs", "runs")}
-_FIX = {"dag_id": TEXT, "task_id": TEXT, "owner": TEXT, "problem": TEXT, "evidence": TEXT}
-_COSTS = {"late_minutes": "float64", "pages": COUNT, "slot_hours": "float64"}
 
 
 def review(h: History, slas: Slas = None, *, days: float | None = None) -> Review:
@@ -152,96 +144,13 @@ class Review:
 
     @cached_property
     def contention(self) -> pd.DataFrame:
-        """For each task that waited for a full pool: how often, for how long in all, and who held it."""
-        h, load = self.history, concurrency(self.history)
-        full = load.pool[(load.in_use >= load.limit).fillna(False).astype(bool)].unique()
-        tries = h.attempts[
-            h.attempts.pool.isin(full) & (h.attempts.try_number == 1) & (h.attempts.queued_at >= self.since)
-        ]
-        ends = (
-            h.task_instances[among(h.task_instances, tries, RUN_KEY)]
-            .groupby([*RUN_KEY, "task_id"], as_index=False)
-            .ended_at.max()
-        )
-        parents = tries[[*RUN_KEY, "task_id"]].drop_duplicates().merge(h.edges[h.edges.kind == "task"])
-        parents = parents.merge(ends.rename(columns={"task_id": "upstream_task_id"})).sort_values(
-            "ended_at", na_position="first"
-        )
-        ready = lookup(tries, parents, [*RUN_KEY, "task_id"], "ended_at").fillna(
-            lookup(tries, h.runs, RUN_KEY, "started_at")
-        )
-        tries = tries.assign(ready=ready, waited=tries.queued_at - ready).sort_values("waited")
-        pools, rows = Pools(h), []
-        for row in records(
-            tries[tries.waited > pd.Timedelta(seconds=5)].drop_duplicates([*RUN_KEY, "task_id"], keep="last")
-        ):
-            if wait := pools.wait(row.pool, micros(row.ready), micros(row.queued_at)):
-                rows.append(row._asdict() | {"held_by": wait.holders[0] if wait.holders else None})
-        waits = conform(rows, {"dag_id": TEXT, "task_id": TEXT, "pool": TEXT, "waited": LENGTH, "held_by": TEXT})
-        table = waits.groupby([*TASK_KEY, "pool"], as_index=False).agg(
-            waits=("waited", "size"), waited=("waited", "sum"), held_by=("held_by", "last")
-        )
-        return table.sort_values("waited", ascending=False, ignore_index=True)
+        return contention(self.history, self.since)
 
     def fixes(self, most: int = 5) -> pd.DataFrame:
-        """The fixes that would have saved most in the period: late minutes, 30 for each page, 10 for each slot-hour."""
-        h, table = self.history, conform(self._candidates(), _FIX | _COSTS).fillna(dict.fromkeys(_COSTS, 0))
-        table["owner"] = (
-            lookup(table, h.tasks, TASK_KEY, "owner")
-            .astype(TEXT)
-            .fillna(lookup(table, h.dags, ["dag_id"], "owner").astype(TEXT))
+        """The fixes that would have saved most in the period."""
+        return best_fixes(self.history, self.since, self.flaky, self.slowdowns, self.contention, self._failures).head(
+            most
         )
-        table["payback"] = (
-            table.late_minutes
-            + MINUTES_FOR_A_PAGE * table.pages.astype(int)
-            + MINUTES_FOR_A_SLOT_HOUR * table.slot_hours
-        )
-        table = table.sort_values("payback", ascending=False, ignore_index=True).head(most).round(1)
-        return table.assign(url=[h.source.link(dag_id) for dag_id in table.dag_id])
-
-    def _candidates(self) -> Iterator[dict[str, Any]]:
-        h = self.history
-        failed = h.attempts[(h.attempts.state == "failed") & (h.attempts.ended_at >= self.since)]
-        wasted = (failed.groupby(TASK_KEY).duration.sum() / _HOUR).to_dict()
-        for row in records(self.flaky):
-            evidence = f"Needed a retry in {row.retried:,} of {count(row.runs, 'run')}."
-            yield row._asdict() | {
-                "problem": "flaky",
-                "evidence": evidence,
-                "late_minutes": row.time_lost / _MINUTE,
-                "slot_hours": wasted.get(row[:2]),
-            }
-        for row in records(self.slowdowns):
-            extra = (row.now - row.usual) * row.runs * min((h.as_of - self.since) / (h.as_of - row.since), 1)
-            evidence = f"From {format_length(row.usual)} to {format_length(row.now)} since {h.format(row.since)}."
-            yield row._asdict() | {
-                "problem": "slower",
-                "evidence": evidence,
-                "late_minutes": extra / _MINUTE,
-                "slot_hours": extra / _HOUR,
-            }
-        for row in records(self.contention):
-            waited = f"{format_length(row.waited)} for pool {row.pool} in {count(row.waits, 'run')}"
-            evidence = f"Waited {waited}, last behind {row.held_by}."
-            yield row._asdict() | {
-                "problem": "waits for a pool",
-                "evidence": evidence,
-                "late_minutes": row.waited / _MINUTE,
-            }
-        recent = self._failures[self._failures.failed_at >= self.since]
-        for (dag_id, task_id), rows in recent.groupby(TASK_KEY, dropna=False):
-            unaided = (rows.recovered_at.notna() & ~rows.is_cleared).sum()
-            evidence = f"Failed in {count(len(rows), 'run')}" + (
-                f"; {unaided:,} passed later with no clear." if unaided else "."
-            )
-            yield {
-                "dag_id": dag_id,
-                "task_id": task_id,
-                "problem": "fails",
-                "evidence": evidence,
-                "pages": len(rows),
-                "slot_hours": wasted.get((dag_id, task_id)),
-            }
 
     @cached_property
     def landings(self) -> pd.DataFrame:

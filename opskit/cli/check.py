@@ -52,7 +52,7 @@ def _once(arguments: Namespace, settings: Settings, to: tuple[str, ...]) -> None
     sent, problems = check(settings, to, dry_run=arguments.dry_run)
     _show(sent, arguments, settings)
     if problems:
-        raise DeliveryError(f"{' '.join(problems)} The next check sends it again.")
+        raise DeliveryError(f"{' '.join(problems)} The next check tries again.")
 
 
 def _show(sent: Iterable[Sent], arguments: Namespace, settings: Settings) -> None:

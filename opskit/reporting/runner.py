@@ -64,8 +64,10 @@ def run_report(
     supplied = {name: value for name, value in {"to": list(to), "output": str(stem)}.items() if name in declared}
     draft = executed.with_name(f".{executed.name}")
     problem = _execute(notebook, draft, {**parameters, **supplied}, time_limit)
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
+        nbformat.read(draft, nbformat.NO_CONVERT)  # a full disk leaves half a notebook
         draft.replace(executed)
+    draft.unlink(missing_ok=True)
     if problem:
         told = (
             "" if problem.startswith(DeliveryError.__name__) else _tell_readers(notebook, problem, executed, channels)

@@ -23,7 +23,7 @@ from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Wr
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from pyarrow import fs
 
-from opskit.errors import InputError, SourceError
+from opskit.errors import InputError, StoreError
 from opskit.history import schema
 from opskit.history.frames import conform, from_arrow
 from opskit.sources.address import STORE_SCHEMES
@@ -98,10 +98,10 @@ class Lake:
         try:
             yield
         except filelock.Timeout:
-            raise SourceError(f"Another process has been writing to {self.location} for {_LOCK_SECONDS} s.") from None
+            raise StoreError(f"Another process has been writing to {self.location} for {_LOCK_SECONDS} s.") from None
         except _FAULTS as error:
             detail = shorten(" ".join(str(error).split()), 300)
-            raise SourceError(
+            raise StoreError(
                 f"Cannot {verb} the store {self.location}, which is damaged, full or out of reach: {detail}"
             ) from None
 
@@ -119,7 +119,7 @@ class Snapshot:
             [file] = _files(lake, self._manifest, None).get_fragments()
             [row] = _read_file(file, dict.fromkeys(["format", "versions", "state"]), None).to_pylist()
             if row["format"] > FORMAT:
-                raise SourceError(
+                raise StoreError(
                     f"The store {lake.location} is in format {row['format']}, from a newer opskit. Upgrade to open it."
                 )
             self.state, self._versions = json.loads(row["state"]), json.loads(row["versions"])

@@ -115,6 +115,7 @@ def test_mariadb_in_another_zone_gives_the_same_history(airflow):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["url", "database_url"])
 def test_the_store_catches_an_old_run_being_marked_cleared_and_deleted(airflow, kind, monkeypatch):
     monkeypatch.setenv("OPSKIT_STORE", "store")
