@@ -144,3 +144,9 @@ def test_init_overwrites_nothing(capsys):
     assert Path("work/notebooks/dag.ipynb").read_text() == "mine"
     assert len(list(Path("work/notebooks").iterdir())) == 6
     assert Path("work/opskit.toml").exists()
+
+
+def test_failures_stay_visible_in_a_large_fleet():
+    h = fleet(noisy(100, 2, 1), failure_rate=0.05)
+    [marks] = (trace for trace in opskit.plot_fleet(h).data if trace.name == "a failure")
+    assert len(marks.x) == (h.runs.state == "failed").sum() > 0

@@ -123,7 +123,7 @@ def _outlier(series: _Series) -> float | None:
 
 
 def _candidates(h: History, rows: pd.DataFrame, least: int, factor: float, recent: int) -> Iterator[_Series]:
-    """The series whose last `recent` runs are all that much above their lower quartile; most tasks are not."""
+    """The series whose last `recent` runs may be `factor` above how they began or usually are; most tasks are not."""
     task = rows.groupby(TASK_KEY).ngroup().to_numpy()
     values = np.log(rows.duration.dt.total_seconds().to_numpy())
     hours = rows.due_at.dt.tz_convert(h.timezone).dt.tz_localize(None).to_numpy("M8[us]").view("int64") // _HOUR
@@ -132,9 +132,9 @@ def _candidates(h: History, rows: pd.DataFrame, least: int, factor: float, recen
         if stop - start < least:
             continue
         own = values[(start := max(start, stop - _LONGEST_SERIES)) : stop]
-        low = np.partition(own, len(own) // 8)[len(own) // 8]
+        low = min(np.sort(part)[(len(part) - 1) // 2] for part in (own[:LEAST_BEFORE], own))
         jitter = np.sort(np.abs(np.diff(own)))[len(own) // 2 - 1]  # about the spread, whatever the level does
-        if sorted(own[-recent:].tolist())[recent // 2] - low > max(np.log(factor), 2 * jitter):
+        if sorted(own[-recent:].tolist())[recent // 2] - low > max(0.75 * np.log(factor), 1.5 * jitter):
             yield _Series(own, hours[start:stop], start)
 
 

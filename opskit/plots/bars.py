@@ -53,6 +53,19 @@ def add_bars(figure: go.Figure, clock: Clock, bars: pd.DataFrame, hover: Callabl
             hovertext=[hover(bar) for bar in records(group)],
             **common,
         )
+    trouble = bars[bars.kind.isin(["failed", "hidden_failure"])]
+    if len(trouble) and (len(bars) > MOST_BARS or bars.row.max() >= MOST_NAMED_ROWS):
+        # Among so many, a failed bar is less than a pixel.
+        figure.add_scattergl(
+            x=clock.place(trouble.end),
+            y=trouble.row.tolist(),
+            mode="markers",
+            name="a failure",
+            marker={"symbol": "x", "color": style.VERMILION, "size": 8},
+            customdata=trouble.pick.tolist(),
+            hovertext=[style.hover(bar.name, style.look(bar.kind).label) for bar in records(trouble)],
+            hoverinfo="text",
+        )
     if len(still_going := bars[bars.is_open]):
         figure.add_scatter(
             x=clock.place(still_going.end),
