@@ -52,3 +52,10 @@ def test_a_malformed_url_is_not_echoed(url):
     with pytest.raises(InputError, match="OPSKIT_SMTP_URL must be") as raised:
         MailServer.from_url(url)
     assert "ter2" not in str(raised.value)
+
+
+def test_a_subject_of_any_length_arrives_as_it_was(mailbox):
+    subjects = [("word " * 30)[:length] + "." for length in range(60, 90)]
+    for subject in subjects:
+        MailServer("127.0.0.1", mailbox.port).send(message(subject=subject))
+    assert [received["Subject"] for received in mailbox.messages] == subjects

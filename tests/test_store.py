@@ -265,7 +265,7 @@ def test_another_engine_reads_the_tables(store):
     db = AirflowDb().dag()
     db.run(ago(3), "failed")
     opskit.load()
-    [manifest] = DeltaTable(store / "opskit_manifest").to_pyarrow_table().to_pylist()
+    [manifest] = DeltaTable(store / "opskit_manifest").to_pyarrow_dataset().to_table().to_pylist()
     files = DeltaTable(store / "opskit_runs", version=json.loads(manifest["versions"])["runs"]).file_uris()
     assert duckdb.sql("select state, duration / 6e7 from read_parquet(?)", params=[files]).fetchall() == [
         ("failed", 10)
@@ -294,7 +294,7 @@ def test_a_store_in_format_1_opens_whole(sample):
 
 def test_a_newer_store_is_refused(sample):
     manifest = DeltaTable(sample / "opskit_manifest")
-    write_deltalake(manifest, manifest.to_pyarrow_table().to_pandas().assign(format=2), mode="overwrite")
+    write_deltalake(manifest, manifest.to_pyarrow_dataset().to_table().to_pandas().assign(format=2), mode="overwrite")
     with pytest.raises(SourceError, match="newer opskit"):
         opskit.load(sample)
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import EmailMessage
+from email.policy import EmailPolicy
 from email.utils import formataddr, formatdate, make_msgid, parseaddr
 from urllib.parse import unquote, urlsplit
 
@@ -37,8 +38,14 @@ def parse_addresses(value: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
+class _Policy(EmailPolicy):
+    def fold_binary(self, name: str, value: str) -> bytes:
+        # Python moves a value of about 75 characters whole to a second line, which reads back with a leading space.
+        return re.sub(rb"^([\w-]+:)\r?\n", rb"\1", super().fold_binary(name, value))
+
+
 def new_message(subject: str, text: str, sender: str, to: Sequence[str]) -> EmailMessage:
-    message = EmailMessage()
+    message = EmailMessage(_Policy())
     message["Subject"] = " ".join(subject.split())
     message["From"] = sender
     if to:

@@ -5,6 +5,7 @@ import json
 import re
 import socket
 import sys
+import tempfile
 from pathlib import Path
 
 from opskit.sources.rest.api import path_of
@@ -41,6 +42,6 @@ def record(airflow):
     text = f'{{"recorded_at": "{dt.datetime.now(dt.UTC).isoformat()}",\n' + ",\n".join(lines) + "}\n"
     text = text.replace(str(airflow.home), "/opt/airflow").replace(str(airflow.venv), "/opt/venv")
     text = text.replace(sys.base_prefix, "/usr/local").replace(str(LAB), "/opt")
-    text = re.sub(rf"\b{re.escape(socket.getfqdn())}\b", "worker", text)
+    text = re.sub(rf"\b{re.escape(socket.gethostname())}\b", "worker", text.replace(tempfile.gettempdir(), "/scratch"))
     text = re.sub(r'"file_token": "[^"]*"', '"file_token": "token"', text)
     (RECORDED / f"airflow{airflow.major}.json").write_text(text, encoding="utf-8")
