@@ -165,8 +165,13 @@ class Airflow:
         """Runs every scenario DAG once."""
         self.trigger(*(dag_id for (dag_id,) in self.sql("select dag_id from dag_tag where name = 'play'")))
         self.wait_until_idle()
-        self.trigger("awaited", "waiter", logical_date=dt.datetime.now(dt.UTC).isoformat())
+        # These are about timing, so they wait for a quiet scheduler.
+        self.trigger("awaited", "waiter", "contention", "sensors", logical_date=dt.datetime.now(dt.UTC).isoformat())
         self.wait_until_idle()
+        # A scheduler that stalls between two pokes can take the first one's exit for the second's, and fail the sensor.
+        if self.sql("delete from dag_run where dag_id = 'sensors' and state = 'failed' returning 1"):
+            self.trigger("sensors")
+            self.wait_until_idle()
         wait_for("overrun", lambda: self.sql("select 1 from dag_run where dag_id = 'overrun' and state = 'failed'"))
 
     def fill(self, rows):

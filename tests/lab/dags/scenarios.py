@@ -85,8 +85,8 @@ with scenario("flaky"):
     ) >> sleep("読み込み", 1)
 
 # Three tasks share one slot: their delay is waiting, not running.
-with scenario("contention"):
-    [sleep(f"load_{n}", 3, pool="one_slot") for n in range(3)] >> EmptyOperator(task_id="done")
+with scenario("contention", tags=()):
+    [sleep(f"load_{n}", 7, pool="one_slot") for n in range(3)] >> EmptyOperator(task_id="done")
 
 # Mapped tasks (one index fails), a task group, a branch and a join.
 with scenario("shapes"):
@@ -107,11 +107,11 @@ with scenario("shapes"):
     square.expand(n=[1, 2, 3])
 
 # A sensor that gives up its slot between pokes, and one that defers.
-with scenario("sensors"):
+with scenario("sensors", tags=()):
     poke = PythonSensor(
         task_id="rescheduled",
         mode="reschedule",
-        poke_interval=6,
+        poke_interval=14,
         python_callable=lambda dag_run: (pendulum.now("UTC") - dag_run.start_date).total_seconds() > 25,
     )
     poke >> DateTimeSensorAsync(
@@ -154,7 +154,7 @@ with scenario("killed"):
 
 # A sensor waits for another DAG's run of the same logical date. Tests trigger the two together.
 with scenario("awaited", tags=()):
-    sleep("build", 8)
+    sleep("build", 15)
 with scenario("waiter", tags=()):
     ExternalTaskSensor(task_id="wait", external_dag_id="awaited", poke_interval=1) >> sleep("use", 1)
 
