@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 
 def count(number: int, noun: str) -> str:
@@ -14,6 +15,11 @@ def some(names: Iterable[str], most: int = 3) -> str:
     distinct = list(dict.fromkeys(names))
     rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
     return ", ".join(distinct[:most]) + rest
+
+
+def subject_of(row: Any) -> str:
+    """The DAG that `row` is about, and its task if it has one."""
+    return ".".join(filter(None, [row.dag_id, row.task_id]))
 
 
 def shorten(text: str, most: int) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from opskit.alerts.memory import Letter, Memory, Thread, digest_of
 from opskit.alerts.routing import Routing
 from opskit.alerts.topics import UNREACHABLE, Topic, dag_of, event_topics, incident_topics, kind_of_member, unreachable
-from opskit.analysis.fleet import with_outcomes
+from opskit.analysis.fleet import switched_off_dags, with_outcomes
 from opskit.analysis.situation import Situation
 from opskit.config import Settings
 from opskit.history import History
@@ -109,9 +109,9 @@ class Decider:
         self._memory.told[key] = moment.timestamp()
 
     def _close(self, thread: Thread, h: History, still_open: list[Topic]) -> None:
-        dag, since = h.dags[h.dags.dag_id == thread.dag_id], pd.Timestamp(thread.since, unit="s", tz="UTC")
+        since = pd.Timestamp(thread.since, unit="s", tz="UTC")
         # Switching a DAG off is no recovery, and neither is a stuck or late run that has since failed.
-        is_off = thread.kind != "import_error" and bool((dag.is_paused | ~dag.is_active).any())
+        is_off = thread.kind != "import_error" and thread.dag_id in switched_off_dags(h)
         later = (
             t for t in still_open if t.dag_id == thread.dag_id and t.since and t.since > since and "failed" in t.kinds
         )

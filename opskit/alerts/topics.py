@@ -15,7 +15,7 @@ from opskit.history.frames import records
 from opskit.history.tries import ended_the_task
 from opskit.notify.message import Message
 from opskit.times import format_length
-from opskit.words import some
+from opskit.words import some, subject_of
 
 UNREACHABLE = "unreachable"
 _TITLES = {
@@ -66,10 +66,6 @@ def unreachable(problem: str) -> Topic:
     )
 
 
-def _titled(h: History, title: str) -> str:
-    return f"[demo] {title}" if h.source.is_demo else title
-
-
 def incident_topics(situation: Situation) -> Iterator[Topic]:
     h = situation.history
     dags = {dag.dag_id: dag for dag in records(h.dags)}
@@ -79,9 +75,8 @@ def incident_topics(situation: Situation) -> Iterator[Topic]:
         is_news = row.kind not in ("sla_miss", "at_risk", "missing_run") and row.status == "new"
         if all(part and part.is_paused for part in parts) and not is_news:
             continue
-        subject = ".".join(filter(None, [row.dag_id, row.task_id]))
         title = (
-            _TITLES[row.kind].format(subject)
+            _TITLES[row.kind].format(subject_of(row))
             if row.kind in _TITLES
             else row.summary.partition(": ")[0].partition(". ")[0].partition(", last")[0]
         )
@@ -99,7 +94,7 @@ def incident_topics(situation: Situation) -> Iterator[Topic]:
         message = Message(
             "Late" if row.until else "Ongoing" if is_ongoing else "New",
             "bad" if row.severity == "critical" else "warning",
-            _titled(h, title),
+            h.source.titled(title),
             row.summary.replace(f" {(row.exception or '').rstrip('.')}.", "", 1) if row.exception else row.summary,
             fields,
             row.exception or "",
@@ -136,7 +131,7 @@ def event_topics(h: History, since: pd.Timestamp) -> Iterator[Topic]:
             "Duration": format_length(row.duration),
             "Owner": dag.owner,
         }
-        title = _titled(h, f"{subject} {'will be retried' if task_id else 'succeeded'}")
+        title = h.source.titled(f"{subject} {'will be retried' if task_id else 'succeeded'}")
         message = Message(state, tone, title, fields=fields, url=h.source.link(row.dag_id, row.run_id, task_id))
         member = f"{kind}:{subject}:{row.run_id}:{row.ended_at.value}"
         return Topic(

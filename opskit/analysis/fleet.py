@@ -24,6 +24,11 @@ def latest_runs(h: History) -> pd.DataFrame:
     return with_outcomes(h, h.runs.drop_duplicates("dag_id", keep="last"))
 
 
+def switched_off_dags(h: History) -> set[str]:
+    """Those that are paused or gone."""
+    return set(h.dags.dag_id[h.dags.is_paused | ~h.dags.is_active])
+
+
 def owners_of(dag: object) -> list[str]:
     return [name for name in (getattr(dag, "owner", None) or "").split(", ") if name]
 

@@ -21,7 +21,7 @@ from opskit.history import History
 from opskit.history.frames import conform, records, rows_of
 from opskit.history.schema import COUNT, LENGTH, NAMES, TEXT, TIME
 from opskit.times import Moment
-from opskit.words import count, shorten, some
+from opskit.words import count, shorten, some, subject_of
 
 COLUMNS = FINDING_COLUMNS | {
     "failed_runs": COUNT,
@@ -107,11 +107,7 @@ def incidents_from(h: History, found: list[Finding], period: Period, *, logs: bo
             "owners": sorted(
                 {name for owner in (row["owner"], *map(owners.get, dags)) if owner for name in owner.split(", ")}
             ),
-            "slas": [
-                f"{'.'.join(filter(None, [f.dag_id, f.task_id]))}: {f.subject}"
-                for f in parts
-                if f.kind in ("sla_miss", "at_risk")
-            ],
+            "slas": [f"{subject_of(f)}: {f.subject}" for f in parts if f.kind in ("sla_miss", "at_risk")],
             "members": sorted({*incident.members, *(effect.key for effect in incident.effects)}),
         }
         if not incident.head.until and any(effect.severity == "critical" for effect in incident.effects):
@@ -209,6 +205,6 @@ def _summary(h: History, cause: Cause, kind: str, until: pd.Timestamp | None) ->
     if first.seen_before:
         sentences.append(f"This error was last seen {h.format(first.seen_before)}.")
     if others:
-        names = some(".".join(filter(None, [e.first.dag_id, e.first.task_id])) for e in others)
+        names = some(subject_of(e.first) for e in others)
         sentences.append(f"Failed with it: {names}{f' ({cause.shared})' if cause.shared else ''}.")
     return " ".join([*sentences, *([f"Recovered {h.format(until)}."] if until else [])])

@@ -14,7 +14,7 @@ from opskit.analysis.graph import graph_of, is_sensor
 from opskit.history import History
 from opskit.history.frames import records, rows_of
 from opskit.history.schema import FAILED_STATES, FINAL_STATES, OPEN_RUN_STATES
-from opskit.history.tries import ended_the_task
+from opskit.history.tries import ended_the_task, never_started
 
 SECOND = 1_000_000
 _NEVER = np.iinfo("int64").min
@@ -148,8 +148,8 @@ def run_views(h: History, runs: pd.DataFrame) -> list[RunView]:
     is_last = pd.Series(True, attempts.index)
     if len(failed := attempts[attempts.state == "failed"]):
         is_last[failed.index] = ended_the_task(failed, attempts, runs, rows_of(h.tasks, dag_id))
-    never_started = instances[instances.started_at.isna() & instances.queued_at.notna()]
-    for rows, lasts in ((attempts, is_last.tolist()), (never_started, [True] * len(never_started))):
+    queued = never_started(instances)
+    for rows, lasts in ((attempts, is_last.tolist()), (queued, [True] * len(queued))):
         keys = zip(*(rows[name].tolist() for name in ("run_id", "task_id", "map_index")), strict=True)
         times: Sequence[Any] = [_times(rows[name]) for name in ("queued_at", "started_at", "ended_at")]
         for key, *values in zip(keys, rows.try_number.tolist(), rows.state.tolist(), *times, lasts, strict=True):

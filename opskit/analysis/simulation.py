@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from opskit.analysis.fleet import switched_off_dags
 from opskit.analysis.graph import in_order
 from opskit.analysis.run_view import SECOND, Instance, RunView, earlier_successes, micros, run_views
 from opskit.analysis.trends import LEAST_AFTER
@@ -43,7 +44,7 @@ class Forecaster:
     def __init__(self, h: History) -> None:
         self._h, self._now, self._pools = h, micros(h.as_of), Pools(h)
         self._outlooks: dict[tuple[str, str], Outlook] = {}
-        self._paused = set(h.dags.dag_id[h.dags.is_paused | ~h.dags.is_active])
+        self._paused = switched_off_dags(h)
 
     def outlook(self, dag_id: str, run_id: str) -> Outlook:
         if (dag_id, run_id) not in self._outlooks:

@@ -8,6 +8,7 @@ from opskit.analysis.run_view import earlier_successes
 from opskit.history import History
 from opskit.history.frames import conform, lookup, records, rows_of, stack
 from opskit.history.schema import INSTANCE_KEY, RUN_KEY, TEXT, TIME
+from opskit.history.tries import never_started
 
 _COLUMNS = ["task_id", "map_index", "try_number", "phase", "state", "start", "end", "is_open", "hostname"]
 
@@ -20,8 +21,7 @@ def of_run(table: pd.DataFrame, run: pd.Series) -> pd.DataFrame:
 def timeline(h: History, run: pd.Series) -> pd.DataFrame:
     """One row for each stretch in a `phase`: queued, running or retry_wait. Open ones end at `as_of`."""
     instances = of_run(h.task_instances, run)
-    never_started = instances[instances.started_at.isna() & instances.queued_at.notna()]
-    tries = stack([of_run(h.attempts, run), never_started]).sort_values([*INSTANCE_KEY, "try_number"])
+    tries = stack([of_run(h.attempts, run), never_started(instances)]).sort_values([*INSTANCE_KEY, "try_number"])
     next_begins = tries.assign(at=tries.queued_at.fillna(tries.started_at)).groupby(INSTANCE_KEY)["at"].shift(-1)
     will_retry = instances[instances.state.isin(["up_for_retry", "scheduled"])]
     waits = next_begins.notna() | tries.set_index(INSTANCE_KEY).index.isin(will_retry.set_index(INSTANCE_KEY).index)

@@ -15,6 +15,7 @@ from opskit.errors import InputError
 from opskit.history import History
 from opskit.history.frames import lookup, records, rows_of, stack
 from opskit.history.schema import OPEN_RUN_STATES, RUN_KEY
+from opskit.history.tries import never_started
 from opskit.words import some
 
 _HOLDING_STATES = ("running", "queued", "restarting")
@@ -25,7 +26,7 @@ _FULL_SHARE = 0.6
 def slot_use(h: History, pool: str | None = None) -> pd.DataFrame:
     """Each try, with the slots it took and when it `took` and `freed` them."""
     tries, instances = (rows if pool is None else rows[rows.pool == pool] for rows in (h.attempts, h.task_instances))
-    tries = stack([tries, instances.loc[instances.started_at.isna() & instances.queued_at.notna(), list(tries)]])
+    tries = stack([tries, never_started(instances)[list(tries)]])
     # A sensor's try spans its pokes, but between them it holds no slot.
     tries = tries[~tries.state.isin(["deferred", "up_for_reschedule"]) & ~(tries.queued_at.isna() & is_sensor(tries))]
     is_open = tries.ended_at.isna() & tries.state.isin(_HOLDING_STATES)

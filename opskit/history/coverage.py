@@ -28,6 +28,10 @@ class Source:
     def is_demo(self) -> bool:
         return self.name == DEMO
 
+    def titled(self, title: str) -> str:
+        """A message about the demo says so."""
+        return f"[demo] {title}" if self.is_demo else title
+
     def link(self, dag_id: str | None = None, run_id: str | None = None, task_id: str | None = None) -> str | None:
         return link(self.url, self.version, dag_id, run_id, task_id)
 

@@ -8,6 +8,11 @@ from opskit.history.frames import among, lookup
 from opskit.history.schema import ATTEMPT_KEY, INSTANCE_KEY, INSTANT_OPERATORS, RUN_KEY, TASK_KEY
 
 
+def never_started(instances: pd.DataFrame) -> pd.DataFrame:
+    """Those with a try that was queued and has not begun, and so is not among the attempts."""
+    return instances[instances.started_at.isna() & instances.queued_at.notna()]
+
+
 def missing_tries(instances: pd.DataFrame, attempts: pd.DataFrame) -> pd.Series:
     """For each task instance, how many of its earlier tries the source has no record of."""
     known = attempts.groupby(INSTANCE_KEY).size().rename("known").reset_index()

@@ -12,9 +12,9 @@ import plotly.graph_objects as go
 from opskit.history.frames import records
 from opskit.plots import style
 from opskit.plots.clock import Clock
+from opskit.plots.style import MOST_NAMED_ROWS
 
 MOST_BARS = 5000
-MOST_NAMED_ROWS = 80
 _TALLEST = 720
 _THICKNESS = {"queued": 0.36, "retry_wait": 0.12}
 
@@ -76,13 +76,3 @@ def add_bars(figure: go.Figure, clock: Clock, bars: pd.DataFrame, hover: Callabl
             hoverinfo="skip",
         )
     figure.update_layout(barmode="overlay")
-
-
-def name_rows(figure: go.Figure, names: list[str], bold: set[int] | None = None) -> None:
-    """Where there are too many rows to name each, some are named and hovering tells the rest."""
-    style.name_rows(figure, names, bold)
-    if len(names) > MOST_NAMED_ROWS:
-        step = -(-len(names) // 40)
-        figure.update_yaxes(
-            tickvals=figure.layout.yaxis.tickvals[::step], ticktext=figure.layout.yaxis.ticktext[::step]
-        )

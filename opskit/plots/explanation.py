@@ -12,16 +12,16 @@ from opskit.analysis import explain as analysis
 from opskit.history import History
 from opskit.plots import style
 from opskit.times import format_length
+from opskit.words import subject_of
 
 
 class Explanation(analysis.Explanation):
     __doc__ = analysis.Explanation.__doc__
 
     def plot(self) -> go.Figure:
-        subject = ".".join(filter(None, [self.dag_id, self.task_id]))
         rows = self.breakdown
         figure = style.new_figure(
-            self.history, f"{subject}: where the time went", self.run_id, plot_height=40 * len(rows)
+            self.history, f"{subject_of(self)}: where the time went", self.run_id, plot_height=40 * len(rows)
         )
         unit, words = style.unit_for(rows[["time", "usual"]].max().max())
         for column, name, colour, offset, width in (

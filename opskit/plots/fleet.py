@@ -12,7 +12,7 @@ from opskit.analysis.fleet import with_outcomes
 from opskit.history import History
 from opskit.history.schema import OPEN_RUN_STATES
 from opskit.plots import style
-from opskit.plots.bars import add_bars, name_rows, plot_height
+from opskit.plots.bars import add_bars, plot_height
 from opskit.plots.clock import Clock
 from opskit.times import Moment, format_length, parse_moment
 from opskit.words import count
@@ -47,6 +47,6 @@ def plot_fleet(
         return style.hover(bar.name, bar.run_id, outcome)
 
     add_bars(figure, clock, bars, hover)
-    name_rows(figure, names)
+    style.name_rows(figure, names)
     clock.label_axis(figure)
     return figure

@@ -18,8 +18,9 @@ from opskit.history.frames import conform, records
 from opskit.history.schema import FLAG, INDEX, TEXT, TIME
 from opskit.history.tries import missing_tries
 from opskit.plots import style
-from opskit.plots.bars import MOST_NAMED_ROWS, add_bars, name_rows, plot_height
+from opskit.plots.bars import add_bars, plot_height
 from opskit.plots.clock import Clock
+from opskit.plots.style import MOST_NAMED_ROWS
 from opskit.times import format_length
 from opskit.words import facts
 
@@ -73,7 +74,9 @@ def plot_gantt(
     critical = {
         (task_id, index) for task_id, copy in (critical_path(h, run) if compare else ()) for index in (copy, None)
     }
-    name_rows(figure, list(rows.name), {row.row for row in records(rows) if (row.task_id, row.map_index) in critical})
+    style.name_rows(
+        figure, list(rows.name), {row.row for row in records(rows) if (row.task_id, row.map_index) in critical}
+    )
     if len(rows) <= MOST_NAMED_ROWS:
         _add_notes(figure, list(rows.note))
     clock.label_axis(figure)

@@ -12,7 +12,8 @@ from opskit.errors import InputError
 from opskit.history import History
 from opskit.history.frames import records, rows_of
 from opskit.plots import style
-from opskit.plots.bars import MOST_NAMED_ROWS, name_rows, plot_height
+from opskit.plots.bars import plot_height
+from opskit.plots.style import MOST_NAMED_ROWS
 from opskit.times import format_length
 
 ROW_HEIGHT = 22
@@ -58,7 +59,7 @@ def plot_grid(h: History, dag_id: str, *, runs: int = 40) -> go.Figure:
         style.add_marks(
             figure, state, x, y, hovers, 13 if len(shown) <= 50 and len(tasks) <= MOST_NAMED_ROWS else 6, picks
         )
-    name_rows(figure, ["whole run", *tasks])
+    style.name_rows(figure, ["whole run", *tasks])
     figure.add_hline(y=0.5, line={"color": style.GRID, "width": 1})
     labelled = shown[:: -math.ceil(max(len(shown), _LEAST_COLUMNS) / _MOST_LABELS)]
     return figure.update_xaxes(

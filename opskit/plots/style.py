@@ -24,6 +24,8 @@ SERIES = (
 )
 TOP_MARGIN, BOTTOM_MARGIN = 64, 96
 LONGEST_LABEL = 44
+MOST_NAMED_ROWS = 80
+REMOVED_BUTTONS = ["sendChartToCloud", "lasso2d", "select2d"]
 PLACEHOLDER = "placeholder"  # marks a trace that is only there to make plotly show an axis
 
 
@@ -121,7 +123,7 @@ def new_figure(h: History, title: str, detail: str = "", *, plot_height: float =
             "showlegend": True,
             "hovermode": "closest",
             "hoverlabel": {"bgcolor": "white", "font": {"color": INK}, "align": "left"},
-            "modebar": {"remove": ["sendChartToCloud", "lasso2d", "select2d"]},
+            "modebar": {"remove": REMOVED_BUTTONS},
             "xaxis": axis,
             "yaxis": axis,
         }
@@ -136,11 +138,12 @@ def message_figure(h: History, title: str, message: str) -> go.Figure:
 
 
 def name_rows(figure: go.Figure, names: list[str], bold: set[int] | None = None) -> None:
-    """Labels rows 0, 1, 2... from the top."""
+    """Labels rows 0, 1, 2... from the top. Of too many, some are named and hovering tells the rest."""
+    named = range(0, len(names), -(-len(names) // 40) if len(names) > MOST_NAMED_ROWS else 1)
     figure.update_yaxes(
         tickmode="array",
-        tickvals=list(range(len(names))),
-        ticktext=[f"<b>{label(name)}</b>" if row in (bold or ()) else label(name) for row, name in enumerate(names)],
+        tickvals=list(named),
+        ticktext=[f"<b>{label(names[row])}</b>" if row in (bold or ()) else label(names[row]) for row in named],
         range=[len(names) - 0.4, -0.7],
         showgrid=False,
         ticklabelstandoff=6,

@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 from opskit.errors import InputError
 from opskit.history import History
 from opskit.history.frames import records
+from opskit.plots.style import REMOVED_BUTTONS
 from opskit.redaction import mask
 from opskit.times import format_length
 
@@ -88,7 +89,7 @@ def to_block(content: object, h: History) -> Block:
     if isinstance(content, str):
         return Text(mask(content))
     if isinstance(content, go.Figure):
-        return Chart(go.Figure(content).update_layout(modebar_remove=["sendChartToCloud", "lasso2d", "select2d"]))
+        return Chart(go.Figure(content).update_layout(modebar_remove=REMOVED_BUTTONS))
     if isinstance(content, pd.Series):
         content = content.to_frame()
     if isinstance(content, pd.DataFrame):

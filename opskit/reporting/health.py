@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from opskit.analysis.checks.late import subject_of
 from opskit.analysis.explain import explain
 from opskit.analysis.review import Review
 from opskit.analysis.situation import Situation
@@ -14,7 +13,7 @@ from opskit.history.frames import records
 from opskit.plots.style import look
 from opskit.reporting.blocks import Banner, Block, Item, Items, Text
 from opskit.times import format_length
-from opskit.words import chance, count, facts, some
+from opskit.words import chance, count, facts, some, subject_of
 
 _MOST_EFFECTS = 3
 _LEVEL_TONES = {"action": "bad", "unknown": "unknown", "warning": "warning", "healthy": "good"}

@@ -99,7 +99,7 @@ class Report:
     def subject(self) -> str:
         h = self.history
         day = (h.as_of - pd.Timedelta(microseconds=1)).tz_convert(h.timezone)
-        return f"{'[demo] ' if h.source.is_demo else ''}{self._banner.text} · {self.title} {day.day} {day:%b %Y}"
+        return h.source.titled(f"{self._banner.text} · {self.title} {day.day} {day:%b %Y}")
 
     def add(self, title: str, *contents: object, in_email: bool = True) -> None:
         """Adds a section of text, DataFrames and plotly figures, or replaces the one with this title."""
@@ -153,7 +153,7 @@ class Report:
                 settings.mail_server().send(message)
         finally:
             if slack:
-                title = f"{'[demo] ' * self.history.source.is_demo}{self.title}"
+                title = self.history.source.titled(self.title)
                 slack_channel(slack, settings)(summary(title, self._banner, self.sections, self.history.source.url))
         return Published(page, eml, recipients)
 

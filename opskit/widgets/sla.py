@@ -7,7 +7,6 @@ from functools import lru_cache
 import ipywidgets
 import pandas as pd
 
-from opskit.analysis.checks.late import subject_of
 from opskit.analysis.forecast import forecast
 from opskit.analysis.review import review
 from opskit.analysis.sla import Slas, judge, sla_status
@@ -20,6 +19,7 @@ from opskit.plots.landings import plot_calendar, plot_landings
 from opskit.plots.sla import plot_sla
 from opskit.times import parse_length
 from opskit.widgets.explorer import Explorer, Panel, labelled
+from opskit.words import subject_of
 
 _SLA = ["dag_id", "task_id", "promise"]
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from opskit.analysis.checks.finding import Finding
 from opskit.analysis.failures import failures
-from opskit.analysis.fleet import with_outcomes
+from opskit.analysis.fleet import switched_off_dags, with_outcomes
 from opskit.history import History
 from opskit.history.frames import lookup, records
 from opskit.words import count
@@ -19,7 +19,7 @@ from opskit.words import count
 def check(h: History, since: pd.Timestamp) -> Iterator[Finding]:
     """A task's failures that are not yet made good are one finding, however many they are."""
     found = failures(h)
-    paused = set(h.dags.dag_id[h.dags.is_paused | ~h.dags.is_active])
+    paused = switched_off_dags(h)
     regular = with_outcomes(h, h.runs[h.runs.dag_id.isin(found.dag_id.unique()) & (h.runs.run_type != "backfill")])
     good = regular[
         (regular.outcome == "success") & (regular.started_at >= lookup(regular, found, ["dag_id"], "failed_at"))

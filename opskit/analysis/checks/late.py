@@ -12,12 +12,9 @@ from opskit.analysis.checks.finding import Finding
 from opskit.history import History
 from opskit.history.frames import records
 from opskit.times import format_length
+from opskit.words import subject_of
 
 _SLA = ["dag_id", "task_id", "promise"]
-
-
-def subject_of(row: Any) -> str:
-    return f"{row.dag_id}.{row.task_id}" if row.task_id else str(row.dag_id)
 
 
 def check(h: History, since: pd.Timestamp, judged: pd.DataFrame) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from opskit.analysis import trends
 from opskit.analysis.checks.finding import Finding
+from opskit.analysis.fleet import switched_off_dags
 from opskit.history import History
 from opskit.history.frames import records
 from opskit.times import format_length
@@ -22,7 +23,7 @@ FLAKY_SHARE = 0.15
 def check(h: History, new_since: pd.Timestamp, already: Collection[tuple[str | None, str | None]]) -> Iterator[Finding]:
     """`already` are the tasks that have a graver finding."""
     durations, reported = trends.durations(h), set(already)
-    switched_off = set(h.dags.dag_id[h.dags.is_paused | ~h.dags.is_active])
+    switched_off = switched_off_dags(h)
     for row in records(trends.slowdowns(h, durations)):
         if row.since >= h.as_of - NEWS_FOR and row.dag_id not in switched_off:
             reported.add((row.dag_id, row.task_id))

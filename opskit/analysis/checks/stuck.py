@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from opskit.analysis.checks.finding import Finding
+from opskit.analysis.fleet import switched_off_dags
 from opskit.analysis.pending import LEAST_SAMPLES, LEAST_WAIT, Pending, pending
 from opskit.analysis.run_view import RunView, moment_of, run_views
 from opskit.analysis.waits import Pools, slot_use
@@ -19,7 +20,7 @@ from opskit.words import count, some
 
 
 def check(h: History) -> Iterator[Finding]:
-    switched_off = set(h.dags.dag_id[h.dags.is_paused | ~h.dags.is_active])
+    switched_off = switched_off_dags(h)
     tasks: list[Pending] = []
     for dag_id, runs in h.runs[h.runs.state.isin(OPEN_RUN_STATES)].groupby("dag_id"):
         views = run_views(h, runs[runs.state == "running"])
