@@ -14,10 +14,10 @@ from opskit.analysis.findings.checks.gaps import GAP
 from opskit.analysis.findings.checks.unseen import NoSignOfLife
 from opskit.analysis.findings.finding import RUN_RECORDS, Key
 from opskit.analysis.fleet import with_outcomes
-from opskit.analysis.runs.view import micros
 from opskit.analysis.situation import Situation
 from opskit.history import History
 from opskit.history.frames import rows_of
+from opskit.history.instants import micros
 from opskit.notify.channels import is_pager
 
 Ending = Literal["recovered", "accepted", "switched_off", "failed", "lapsed", "merged", "muted", "rerouted"]

@@ -11,12 +11,13 @@ import plotly.graph_objects as go
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.runs.explain import steps_across_dags, time_spent
 from opskit.analysis.runs.slack import slack
-from opskit.analysis.runs.view import Instance, RunView, length_of, moment_of
+from opskit.analysis.runs.view import Instance, RunView
 from opskit.analysis.slas.judge import SlaResult
 from opskit.analysis.slas.targets import Slas
 from opskit.answers.troubles import evidence_of
 from opskit.history import History
 from opskit.history.frames import conform, read_rows
+from opskit.history.instants import length_of, moment_of
 from opskit.history.schema import INDEX, LENGTH, TEXT, TIME
 from opskit.history.times import Moment, parse_moment
 from opskit.plots.time_spent import plot_time_spent

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from croniter import CroniterError, croniter
 
-from opskit.history.times import instant, instants, moments
+from opskit.history.instants import instant, instants, moments
 
 _PRESETS = {
     "@hourly": "0 * * * *",

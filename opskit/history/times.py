@@ -7,7 +7,6 @@ import re
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-import numpy as np
 import pandas as pd
 
 from opskit.support.errors import InputError, suggestion
@@ -15,7 +14,6 @@ from opskit.support.text import format_seconds
 
 Moment = str | dt.date | dt.datetime
 Length = str | dt.timedelta
-NEVER = np.datetime64("NaT", "us")
 ONE_DAY = pd.Timedelta(days=1)
 
 _UNIT_SECONDS = {
@@ -118,23 +116,6 @@ def parse_zone(value: object) -> str:
 
 def now() -> pd.Timestamp:
     return pd.Timestamp.now("UTC").as_unit("us")
-
-
-def instants(times: pd.Series | pd.DatetimeIndex) -> np.ndarray:
-    """As NumPy's own UTC times, which are many times quicker in small arrays."""
-    return np.asarray(times.to_numpy("M8[us]"))
-
-
-def instant(moment: pd.Timestamp | None) -> np.datetime64:
-    return NEVER if moment is None or moment is pd.NaT else np.datetime64(moment.to_datetime64(), "us")
-
-
-def moments(times: np.ndarray) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(times.astype("M8[us]"), tz="UTC")
-
-
-def moment_at(time: np.datetime64) -> pd.Timestamp:
-    return pd.Timestamp(time, tz="UTC")
 
 
 def format_length(length: dt.timedelta | None) -> str:

@@ -13,13 +13,14 @@ from opskit.analysis.runs.critical_path import critical_path
 from opskit.analysis.runs.explain import USUAL_RUNS
 from opskit.analysis.runs.graph import in_order, upstream_tasks
 from opskit.analysis.runs.timeline import TryPhase, WholeTask, timeline, typical_times, whole_tasks
-from opskit.analysis.runs.view import moment_of, view_of
+from opskit.analysis.runs.view import view_of
 from opskit.analysis.slas.judge import SlaResult
 from opskit.analysis.slas.targets import Slas
 from opskit.analysis.waits.derive import Waits
 from opskit.analysis.waits.wait import Wait
 from opskit.history import History
 from opskit.history.frames import frame_of, read_rows, rows_of
+from opskit.history.instants import moment_of
 from opskit.history.schema import TIME, Run
 from opskit.history.times import format_length
 from opskit.history.tries import missing_tries

@@ -5,8 +5,8 @@ from __future__ import annotations
 import plotly.graph_objects as go
 
 from opskit.analysis.runs.explain import TimeSpent
-from opskit.analysis.runs.view import length_of
 from opskit.history import History
+from opskit.history.instants import length_of
 from opskit.history.times import format_length
 from opskit.plots import style
 from opskit.support.text import subject_of

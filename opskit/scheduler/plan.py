@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple, Protocol
 
 from opskit.scheduler.rules import WAITS_FOR_NONE, Verdict
 
-SECOND = 1_000_000
 # Only a person ends these.
 Obstacle = Literal["failure", "paused", "no_slots"]
 HoldReason = (

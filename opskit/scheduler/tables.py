@@ -8,8 +8,8 @@ from math import inf
 import numpy as np
 import pandas as pd
 
+from opskit.history.instants import moments
 from opskit.history.schema import ATTEMPT_KEY, RUN_KEY, Tables
-from opskit.history.times import moments
 from opskit.scheduler.engine import PlayedRun
 
 _TIMES = ["queued_at", "started_at", "ended_at"]

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from opskit.analysis.runs.critical_path import TELLING_REASONS, Activity
 from opskit.analysis.runs.explain import Detail, Note, Share, TimeSpent, Untriggered
-from opskit.analysis.runs.view import length_of
 from opskit.analysis.waits.chains import Link
 from opskit.history import History
+from opskit.history.instants import length_of
 from opskit.history.times import format_length
 from opskit.support.text import count
 from opskit.wording.reasons import why_absent

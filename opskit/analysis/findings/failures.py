@@ -10,6 +10,7 @@ import pandas as pd
 from opskit.analysis.fleet import DONE_STATES, has_tasks, unfinished_tasks
 from opskit.history import History
 from opskit.history.frames import among, conform, lookup, places, read_rows, rows_of, slices_by_dag, stack
+from opskit.history.instants import NEVER, instant, instants, moments
 from opskit.history.schema import (
     ATTEMPT_KEY,
     FAILED_STATES,
@@ -26,7 +27,6 @@ from opskit.history.schema import (
     Time,
     columns_of,
 )
-from opskit.history.times import NEVER, instant, instants, moments
 from opskit.history.tries import ended_the_task
 from opskit.support.groups import grouped
 

@@ -7,9 +7,9 @@ import pandas as pd
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.failures import Failure
 from opskit.history.frames import read_rows, rows_of
+from opskit.history.instants import CLOCK_SKEW, length_of
 from opskit.history.schema import Attempt, Run
 
-_CLOCK_SKEW = pd.Timedelta(seconds=2)
 # A task that was deferred may show only the time since it resumed.
 _RESUMES_WITHIN = pd.Timedelta(minutes=2)
 
@@ -28,7 +28,7 @@ def caller_of(evidence: Evidence, failure: Failure) -> Attempt | None:
         tries = rows_of(h.attempts, link.upstream_dag_id, task_id=link.upstream_task_id, state="failed")
         for one in read_rows(tries[tries.ended_at >= failure.failed_at].dropna(subset="started_at"), Attempt):
             assert one.started_at and one.ended_at
-            if one.started_at - _RESUMES_WITHIN <= over <= one.ended_at + _CLOCK_SKEW:
+            if one.started_at - _RESUMES_WITHIN <= over <= one.ended_at + length_of(CLOCK_SKEW):
                 found.append((one.ended_at, one))
     return min(found, key=lambda pair: pair[0])[1] if found else None
 

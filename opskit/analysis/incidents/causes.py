@@ -16,7 +16,7 @@ from opskit.analysis.incidents.callers import caller_of
 from opskit.analysis.incidents.episodes import ONE_BURST, Episode, FetchLogs, episodes_of, is_near, read_logs
 from opskit.analysis.waits.wait import Place
 from opskit.history import History
-from opskit.history.times import instant, instants
+from opskit.history.instants import instant, instants
 from opskit.support.groups import grouped, reachable
 
 _LEAST_TASKS, _LEAST_SHARE, _TIMES_ELSEWHERE = 3, 0.5, 5

@@ -19,9 +19,9 @@ from opskit.analysis.reason import Reason
 from opskit.analysis.runs.graph import graph_of
 from opskit.history import History
 from opskit.history.frames import places, read_rows, rows_of, slices_by_dag
+from opskit.history.instants import instant, instants, moment_at
 from opskit.history.rewind import definition_of
 from opskit.history.schema import RUN_KEY, Action, Dag, DagVersion, Task
-from opskit.history.times import instant, instants, moment_at
 from opskit.support.groups import grouped
 
 ChangeCode = Literal[

@@ -10,11 +10,12 @@ import pandas as pd
 
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.predictions.landings import chain_of
-from opskit.analysis.runs.view import SECOND, micros, runs_at
+from opskit.analysis.runs.view import runs_at
 from opskit.analysis.slas.judge import SlaResult
 from opskit.analysis.waits.assets import TOGETHER
 from opskit.analysis.waits.wait import Place, WaitReason
 from opskit.history.frames import rows_of
+from opskit.history.instants import SECOND, micros
 from opskit.support.groups import reachable
 
 # A shorter wait is not what made a run late.

@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from opskit.analysis.predictions.replay import Alteration, Replay
-from opskit.analysis.runs.view import micros
 from opskit.history import History
 from opskit.history.cron import moved_by
 from opskit.history.frames import among, conform, lookup, places, stack
+from opskit.history.instants import micros
 from opskit.history.schema import ATTEMPT_KEY, INSTANCE_KEY, LENGTH, RUN_KEY, RUN_TABLES, TABLES, TASK_KEY, Tables
 from opskit.scheduler.tables import tables_of
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from opskit.analysis.predictions.past import Sample
 from opskit.analysis.predictions.present import MOST_RUNS_TO_COME, WHO_KNOWS, Present, RunKey, triggered_run_id
-from opskit.analysis.runs.view import SECOND, Instance, RunView
+from opskit.analysis.runs.view import Instance, RunView
 from opskit.analysis.waits.spans import PARKED_STATES
+from opskit.history.instants import SECOND
 from opskit.scheduler.plan import Hold, Obstacle, RunPlan, Signal, Step, TaskPlan, Trigger, Work
 from opskit.scheduler.rules import Verdict, unmet
 

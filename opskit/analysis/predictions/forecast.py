@@ -9,10 +9,10 @@ import pandas as pd
 
 from opskit.analysis.predictions.forecaster import Forecaster
 from opskit.analysis.predictions.outlook import Remark, outlook
-from opskit.analysis.runs.view import moment_of
 from opskit.analysis.slas.judge import SlaResult
 from opskit.history import History
 from opskit.history.frames import read_rows
+from opskit.history.instants import moment_of
 from opskit.history.schema import OPEN_RUN_STATES, Run
 
 

@@ -10,7 +10,8 @@ from opskit.analysis.predictions.forecaster import Forecaster
 from opskit.analysis.predictions.landings import Goal, Landings, chain_of
 from opskit.analysis.predictions.past import LEAST_RUNS, Past
 from opskit.analysis.reason import Reason
-from opskit.analysis.runs.view import SECOND, RunView
+from opskit.analysis.runs.view import RunView
+from opskit.history.instants import SECOND
 from opskit.history.schema import FAILED_STATES
 from opskit.scheduler.plan import Signal
 from opskit.support.text import subject_of

@@ -15,14 +15,14 @@ from opskit.analysis.fleet import Fleet
 from opskit.analysis.predictions.past import Sample, in_usual_order, pasts
 from opskit.analysis.predictions.plans import dag_plans, limits_of, looks_to_the_past, with_tasks
 from opskit.analysis.predictions.recorded import awaiting
-from opskit.analysis.runs.view import SECOND, RunView, micros
+from opskit.analysis.runs.view import RunView
 from opskit.analysis.schedules.timetables import GRACE, Schedules
 from opskit.analysis.waits.derive import Waits
-from opskit.analysis.waits.periods import floats
 from opskit.history import History
 from opskit.history.frames import read_rows, rows_of
+from opskit.history.instants import SECOND, floats, instant, micros
 from opskit.history.schema import FAILED_STATES, TASK_KEY, Task
-from opskit.history.times import ONE_DAY, instant
+from opskit.history.times import ONE_DAY
 from opskit.scheduler.plan import DagPlan, RunPlan, Signal, Step, Trigger, Work
 from opskit.scheduler.rules import unmet
 from opskit.support.groups import reachable

@@ -10,18 +10,17 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.runs.graph import is_approval, is_sensor
-from opskit.analysis.runs.view import SECOND, rows_in
+from opskit.analysis.runs.view import rows_in
 from opskit.analysis.waits.derive import ROUTINE, Waits
-from opskit.analysis.waits.periods import floats
 from opskit.analysis.waits.spans import MOMENT, is_parked, released
 from opskit.analysis.waits.wait import LIMITS
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, rows_of
+from opskit.history.instants import CLOCK_SKEW, SECOND, floats
 from opskit.history.schema import INSTANCE_KEY, RUN_KEY, TASK_KEY
 from opskit.scheduler.plan import Signal, Step, Trigger, Work
 
 _MODELLED = (*LIMITS, "past_run")
-_CLOCK_SKEW = 2 * SECOND
 _HALF_A_POKE = 30 * SECOND  # by Airflow's default
 
 
@@ -155,7 +154,7 @@ class _Record:
         np.fmax.at(last_end, self.run, floats(self.instances.ended_at))
         is_redone = ~self.is_last & (self.tries.state == "success").to_numpy()
         was_cleared = np.bincount(run, is_redone | (self.end < self._run_start[run]), count) > 0
-        is_out_of_order = np.bincount(run, self.start < self.since - _CLOCK_SKEW, count) > 0
+        is_out_of_order = np.bincount(run, self.start < self.since - CLOCK_SKEW, count) > 0
         tail = np.maximum(self._run_end - last_end, 0)
         return self.due, *_split(self._run_leads, self._run_handover), tail, was_cleared, ~is_out_of_order
 
@@ -189,7 +188,7 @@ def _pair_sensors(h: History, record: _Record, works: list[Work], waits: Waits) 
             work, end = works[record.instance[place]], record.end[place]
             begun = record.start[place] if not work.is_parked else min(record.start[place], record.since[place])
             signal = Signal(other.holder.dag_id, other.holder.run_id, other.holder.task_id)
-            if other.done <= end + _CLOCK_SKEW:
+            if other.done <= end + CLOCK_SKEW:
                 by_task[dag_id, task_id].append((record.instance[place], signal, end - begun, end - other.done))
     for found in by_task.values():
         lags = [lag for _, _, length, lag in found if lag < length]
@@ -216,9 +215,9 @@ def _pair_triggers(h: History, record: _Record, works: list[Work]) -> None:
         for place in sorted(np.flatnonzero(is_own), key=record.start.__getitem__):
             start, end, work = record.start[place], record.end[place], works[record.instance[place]]
             # However short it is, a run calls for neither itself nor an earlier one.
-            earliest = max(start - _CLOCK_SKEW, record.due[record.run[record.instance[place]]] + 1)
+            earliest = max(start - CLOCK_SKEW, record.due[record.run[record.instance[place]]] + 1)
             other = max(int(due.searchsorted(earliest)), taken + 1)
-            if other == len(due) or due[other] > end + _CLOCK_SKEW:
+            if other == len(due) or due[other] > end + CLOCK_SKEW:
                 continue
             taken, run_id = other, runs.run_id.iloc[other]
             work = work._replace(fires=(Trigger(dag_id, run_id, max(due[other] - start, 0), at_start=True),))

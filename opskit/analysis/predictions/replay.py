@@ -15,11 +15,12 @@ from opskit.analysis.predictions.past import at_speed
 from opskit.analysis.predictions.plans import dag_plans, limits_of, looks_to_the_past, with_tasks
 from opskit.analysis.predictions.present import RunKey
 from opskit.analysis.predictions.recorded import Recorded, awaiting, recorded
-from opskit.analysis.runs.view import Instance, RunView, micros, run_views
+from opskit.analysis.runs.view import Instance, RunView, run_views
 from opskit.analysis.waits.derive import Waits
 from opskit.analysis.waits.spans import PARKED_STATES
 from opskit.history import History
 from opskit.history.frames import among
+from opskit.history.instants import micros
 from opskit.history.schema import RUN_KEY, TASK_KEY
 from opskit.scheduler.engine import Played, play
 from opskit.scheduler.plan import DagPlan, RunPlan, Signal, Step, TaskPlan, Trigger, Work

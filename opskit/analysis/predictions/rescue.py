@@ -10,7 +10,7 @@ from opskit.analysis.predictions.draw import Mend
 from opskit.analysis.predictions.forecaster import Forecaster
 from opskit.analysis.predictions.landings import Goal, Landings, chain_of
 from opskit.analysis.predictions.outlook import obstacle_to
-from opskit.analysis.runs.view import SECOND
+from opskit.history.instants import SECOND
 from opskit.scheduler.plan import Hold, Obstacle, Signal
 
 _NINE_IN_TEN, _MOST_GUESSES, _NEAR_ENOUGH = 0.9, 12, 20 * SECOND

@@ -13,10 +13,10 @@ from opskit.analysis.predictions.landings import Goal
 from opskit.analysis.predictions.outlook import unforeseeable
 from opskit.analysis.predictions.present import HORIZON
 from opskit.analysis.predictions.rescue import rescue
-from opskit.analysis.runs.view import micros, moment_of
 from opskit.analysis.slas.judge import SlaResult
 from opskit.history import History
 from opskit.history.frames import frame_of, read_rows, stack
+from opskit.history.instants import micros, moment_of
 from opskit.scheduler.plan import Signal
 
 AT_RISK_CHANCE = 0.5

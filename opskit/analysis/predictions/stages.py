@@ -16,8 +16,9 @@ from opskit.analysis.predictions.draw import SLOWEST, Draw, Mend
 from opskit.analysis.predictions.landings import chain_of
 from opskit.analysis.predictions.past import RECENT_RUNS
 from opskit.analysis.predictions.present import WHO_KNOWS, Present, RunKey
-from opskit.analysis.waits.periods import Periods, floats
+from opskit.analysis.waits.periods import Periods
 from opskit.history import History
+from opskit.history.instants import floats
 from opskit.history.schema import FINAL_STATES
 from opskit.scheduler.engine import Played, PlayedRun, play
 from opskit.support.groups import reachable

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from opskit.analysis.runs.view import micros
 from opskit.analysis.waits.derive import Waits
 from opskit.analysis.waits.wait import Wait
 from opskit.history import History
 from opskit.history.frames import conform, read_rows
+from opskit.history.instants import micros
 from opskit.history.schema import INSTANCE_KEY, LENGTH, RUN_KEY, TASK_KEY, TEXT
 
 

@@ -16,9 +16,9 @@ from opskit.analysis.predictions.stages import groups
 from opskit.analysis.review.contention import Contention
 from opskit.analysis.review.fixes import Fix
 from opskit.analysis.runs.trends import Slowdown
-from opskit.analysis.runs.view import SECOND, length_of, micros
 from opskit.analysis.slas.judge import SlaResult
 from opskit.history.frames import read_rows
+from opskit.history.instants import SECOND, length_of, micros
 from opskit.scheduler.engine import Played
 from opskit.scheduler.plan import Signal
 

@@ -9,10 +9,11 @@ from enum import StrEnum, auto
 from functools import cached_property
 
 from opskit.analysis.runs.graph import in_order
-from opskit.analysis.runs.view import Done, Instance, RunView, Try, micros
+from opskit.analysis.runs.view import Done, Instance, RunView, Try
 from opskit.analysis.waits.sensors import Sensors
 from opskit.analysis.waits.wait import Holder, Wait, WaitReason
 from opskit.history import History
+from opskit.history.instants import micros
 from opskit.support.groups import grouped, reachable, reverse
 
 # A sensor that was ready this many times as long as its row shows it running has probably poked before.

@@ -13,20 +13,12 @@ import pandas as pd
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.reason import Reason
 from opskit.analysis.runs.critical_path import TELLING_REASONS, Activity, CriticalPath, Stretch, critical_path
-from opskit.analysis.runs.view import (
-    Instance,
-    RunView,
-    earlier_successes,
-    micros,
-    moment_of,
-    run_views,
-    runs_at,
-    view_of,
-)
+from opskit.analysis.runs.view import Instance, RunView, earlier_successes, run_views, runs_at, view_of
 from opskit.analysis.schedules.absences import Absence, Lacking
 from opskit.analysis.waits.assets import TOGETHER
 from opskit.analysis.waits.chains import Chain, Link
 from opskit.history.frames import read_rows, rows_of
+from opskit.history.instants import micros, moment_of
 from opskit.history.schema import FAILED_STATES, Run
 from opskit.support.errors import InputError, suggestion
 from opskit.support.groups import grouped

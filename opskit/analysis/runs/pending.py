@@ -10,9 +10,10 @@ from typing import Literal
 
 import pandas as pd
 
-from opskit.analysis.runs.view import Instance, RunView, length_of, micros, moment_of
+from opskit.analysis.runs.view import Instance, RunView
 from opskit.history import History
 from opskit.history.frames import lookup, rows_of
+from opskit.history.instants import length_of, micros, moment_of
 from opskit.history.schema import ENDED_TRY_STATES, RUN_KEY
 
 LEAST_WAIT = pd.Timedelta(minutes=15)

@@ -14,30 +14,17 @@ import pandas as pd
 from opskit.analysis.runs.graph import graph_of, graphs_in, is_sensor
 from opskit.history import History
 from opskit.history.frames import among, places, read_rows, rows_of
+from opskit.history.instants import SECOND, instant, instants
 from opskit.history.schema import FAILED_STATES, FINAL_STATES, INSTANCE_KEY, OPEN_RUN_STATES, RUN_KEY, Run
-from opskit.history.times import instant, instants
 from opskit.history.tries import ended_the_task, never_started
 from opskit.scheduler.rules import WAITS_FOR_NONE
 from opskit.support.airflow.loops import PASS
 
-SECOND = 1_000_000
 _NEVER = np.iinfo("int64").min
 # Which upstream states release a task that does not wait for all of them.
 RELEASED_BY_FIRST = {"one_success": ("success",), "one_failed": FAILED_STATES, "one_done": ("success", "failed")}
 # A branch skips its other side a moment before its own end is recorded.
 _SKIP_LEAD = 2 * SECOND
-
-
-def micros(moment: pd.Timestamp) -> int:
-    return int(moment.as_unit("us").asm8.view("int64"))
-
-
-def moment_of(microseconds: float) -> pd.Timestamp:
-    return pd.Timestamp(int(microseconds), unit="us", tz="UTC")
-
-
-def length_of(microseconds: float) -> pd.Timedelta:
-    return pd.Timedelta(int(microseconds), unit="us")
 
 
 def _times(column: pd.Series) -> list[int | None]:

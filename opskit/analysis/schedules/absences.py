@@ -11,15 +11,14 @@ import pandas as pd
 
 from opskit.analysis.fleet import Fleet
 from opskit.analysis.reason import Reason
-from opskit.analysis.runs.view import micros, moment_of
 from opskit.analysis.schedules.timetables import GRACE, Lapse, Schedules
 from opskit.analysis.waits.assets import Assets, Lack
 from opskit.analysis.waits.wait import Wait, WaitReason
 from opskit.history import History
 from opskit.history.frames import read_rows, rows_of
+from opskit.history.instants import instant, instants, micros, moment_of
 from opskit.history.rewind import definition_of
 from opskit.history.schema import OPEN_RUN_STATES, Dag
-from opskit.history.times import instant, instants
 
 AbsenceCode = Literal[
     "import_error", "gone", "paused", "scheduler_down", "asset", "lacked_asset", "was_paused", "was_gone",

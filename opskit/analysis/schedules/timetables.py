@@ -13,8 +13,8 @@ from opskit.analysis.fleet import Fleet
 from opskit.analysis.schedules.ticks import is_among, longest_look_back, ticks_of
 from opskit.history import History
 from opskit.history.frames import among, lookup, read_rows, rows_of, slices_by_dag
+from opskit.history.instants import NEVER, instant, instants, moment_at, moments
 from opskit.history.schema import RUN_KEY, Dag, Run
-from opskit.history.times import NEVER, instant, instants, moment_at, moments
 
 # A scheduler takes a moment to create a run.
 GRACE = pd.Timedelta(minutes=5)

@@ -13,8 +13,8 @@ from opskit.analysis.slas.milestones import Milestones
 from opskit.analysis.slas.targets import Target
 from opskit.history import History
 from opskit.history.cron import tick_instants
+from opskit.history.instants import NEVER, instant, instants, moments
 from opskit.history.schema import Dag
-from opskit.history.times import NEVER, instant, instants, moments
 
 NO_RUN = -1
 _NO_DOUBT = np.array(None)

@@ -18,6 +18,7 @@ from opskit.analysis.slas.targets import Target, targets_of
 from opskit.analysis.waits.chains import Chain, Chains
 from opskit.history import History
 from opskit.history.frames import conform, lookup, read_rows, stack
+from opskit.history.instants import NEVER, instant, moments
 from opskit.history.schema import (
     NAME,
     RUN_KEY,
@@ -31,7 +32,6 @@ from opskit.history.schema import (
     columns_of,
 )
 from opskit.history.slas import Sla
-from opskit.history.times import NEVER, instant, moments
 from opskit.scheduler.plan import Hold
 
 Outcome = Literal[

@@ -12,6 +12,7 @@ from opskit.analysis.runs.graph import is_sensor, upstream_tasks
 from opskit.analysis.schedules.timetables import Schedules
 from opskit.history import History
 from opskit.history.frames import among, lookup, stack
+from opskit.history.instants import instants
 from opskit.history.schema import (
     FAILED_STATES,
     INSTANCE_KEY,
@@ -22,7 +23,6 @@ from opskit.history.schema import (
     TASK_KEY,
 )
 from opskit.history.slas import Promise
-from opskit.history.times import instants
 from opskit.history.tries import before_clear, erased_by_clear
 from opskit.support.groups import reachable, reverse
 

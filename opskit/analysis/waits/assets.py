@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.fleet import Fleet
-from opskit.analysis.runs.view import SECOND, micros
-from opskit.analysis.waits.periods import floats
 from opskit.analysis.waits.wait import Holder, Wait
 from opskit.history import History
 from opskit.history.frames import read_rows, slices_by_dag
+from opskit.history.instants import SECOND, floats, micros
 from opskit.history.schema import FAILED_STATES, FINAL_STATES, Task
 from opskit.scheduler.rules import unmet
 from opskit.support.groups import grouped

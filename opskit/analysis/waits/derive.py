@@ -11,17 +11,17 @@ import pandas as pd
 
 from opskit.analysis.fleet import Fleet
 from opskit.analysis.runs.graph import is_sensor
-from opskit.analysis.runs.view import SECOND, micros
 from opskit.analysis.waits import silences
 from opskit.analysis.waits.assets import Assets
 from opskit.analysis.waits.limits import Limits
 from opskit.analysis.waits.past_runs import held_by_past_runs
-from opskit.analysis.waits.periods import ALWAYS, Periods, floats
+from opskit.analysis.waits.periods import ALWAYS, Periods
 from opskit.analysis.waits.sensors import ReadLog, Sensors
 from opskit.analysis.waits.spans import MOMENT, Stage, is_parked, spans
 from opskit.analysis.waits.wait import LIMITS, Holder, Wait, WaitReason
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, read_rows
+from opskit.history.instants import SECOND, floats, micros
 from opskit.history.schema import INSTANCE_KEY, TASK_KEY
 
 REASONS: tuple[WaitReason, ...] = get_args(WaitReason)

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.runs.graph import is_approval
-from opskit.analysis.runs.view import micros
-from opskit.analysis.waits.periods import ALWAYS, Periods, floats
+from opskit.analysis.waits.periods import ALWAYS, Periods
 from opskit.analysis.waits.spans import Stage, defined_as, is_parked
 from opskit.analysis.waits.wait import Holder, Wait, WaitReason
 from opskit.history import History
 from opskit.history.frames import lookup, places, read_rows, stack
+from opskit.history.instants import floats, micros
 from opskit.history.schema import RUN_KEY, RUN_TASK, TASK_KEY, Pool
 from opskit.history.tries import never_started
 from opskit.support.airflow.releases import release_of

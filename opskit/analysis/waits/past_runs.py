@@ -5,12 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.runs.view import SECOND, micros
-from opskit.analysis.waits.periods import floats
 from opskit.analysis.waits.spans import MOMENT, Stage, defined_as, done_at
 from opskit.analysis.waits.wait import Holder
 from opskit.history import History
 from opskit.history.frames import among, lookup, stack
+from opskit.history.instants import SECOND, floats, micros
 from opskit.history.schema import RUN_KEY, RUN_TASK, TASK_KEY
 from opskit.support.groups import grouped
 

@@ -5,13 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-
-
-def floats(times: pd.Series) -> np.ndarray:
-    """Times or lengths, with NaN for a missing one."""
-    plain = times.to_numpy("M8[us]" if times.dtype.kind == "M" else "m8[us]")
-    return np.where(np.isnat(plain), np.nan, plain.view("int64"))
 
 
 def _paired(keys: np.ndarray, times: np.ndarray) -> np.ndarray:

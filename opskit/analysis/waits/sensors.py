@@ -15,13 +15,12 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.fleet import Fleet
-from opskit.analysis.runs.view import SECOND, micros, moment_of
-from opskit.analysis.waits.periods import floats
 from opskit.analysis.waits.spans import done_at
 from opskit.analysis.waits.wait import Holder
 from opskit.diagnosis import Log
 from opskit.history import History
 from opskit.history.frames import lookup, places, rows_of, stack
+from opskit.history.instants import CLOCK_SKEW, SECOND, floats, micros, moment_of
 from opskit.history.schema import RUN_KEY, Edge
 
 ReadLog = Callable[[str, str, str], Log]
@@ -29,7 +28,6 @@ ReadLog = Callable[[str, str, str], Log]
 _POKING = re.compile(r"Poking for .* on (?:\S+,)?(\d{4}-\d\d-\d\dT[\d:.]+[+-]\d\d:\d\d)")
 # A sensor notices within this that what it asks for is done. Airflow's default is to poke every minute.
 _POKE, _FIRST_POKE = 120 * SECOND, 30 * SECOND
-_CLOCK_SKEW = 2 * SECOND
 _MOST_OUTCOMES, _MOST_RUNS_BACK, _RUNS_BACK_WITHOUT_SUCCESS = 200, 50, 3
 
 
@@ -123,12 +121,12 @@ class _Fit:
         done, started = theirs.done[self.place], theirs.started[self.place]
         self.is_unseen = (own.date - offset < theirs.since) & (self.place < 0)
         was_rerun = (theirs.due[self.place] < own.end) & (started > own.end + _POKE)
-        self.is_impossible = own.has_passed & (done > own.end + _CLOCK_SKEW) & ~self.is_unseen & ~was_rerun
+        self.is_impossible = own.has_passed & (done > own.end + CLOCK_SKEW) & ~self.is_unseen & ~was_rerun
         self.is_overlooked = own.end - np.maximum(done, own.start) > np.where(done < own.start, _FIRST_POKE, _POKE)
-        self.has_released = own.has_passed & (done > own.start) & (done <= own.end + _CLOCK_SKEW) & ~self.is_overlooked
+        self.has_released = own.has_passed & (done > own.start) & (done <= own.end + CLOCK_SKEW) & ~self.is_overlooked
         # A sensor that passed may poke rarely; one that did not cannot have been asking for what was long done.
         self.is_refuted = self.is_impossible | (self.is_overlooked & ~own.has_passed)
-        self.is_borne_out = own.has_passed & (done <= own.end + _CLOCK_SKEW)
+        self.is_borne_out = own.has_passed & (done <= own.end + CLOCK_SKEW)
 
 
 def _best_offset(theirs: _Upstream, own: _Outcomes) -> float:
@@ -136,7 +134,7 @@ def _best_offset(theirs: _Upstream, own: _Outcomes) -> float:
     own = _Outcomes(*(column[-_MOST_OUTCOMES:] for column in own))  # type: ignore[arg-type]
     last = np.flatnonzero(own.has_passed)[-1] if own.has_passed.any() else -1
     if own.has_passed.any():
-        dates = theirs.date[theirs.done <= own.end[last] + _CLOCK_SKEW][-_MOST_RUNS_BACK:]
+        dates = theirs.date[theirs.done <= own.end[last] + CLOCK_SKEW][-_MOST_RUNS_BACK:]
     else:
         # Airflow's default stands until something speaks against it.
         if own.is_dated[-1] and not _Fit(theirs, own, 0).is_refuted.any():
@@ -157,7 +155,7 @@ def _best_offset(theirs: _Upstream, own: _Outcomes) -> float:
 def _releaser(theirs: _Upstream, own: _Outcomes) -> np.ndarray:
     """For each instance that passed, the run that was done while it waited and just before it ended; else -1."""
     order = theirs.done.argsort()
-    last = order[theirs.done[order].searchsorted(own.end + _CLOCK_SKEW, "right") - 1]
+    last = order[theirs.done[order].searchsorted(own.end + CLOCK_SKEW, "right") - 1]
     done = theirs.done[last]
     return np.where(own.has_passed & (done > np.maximum(own.start, own.end - _POKE)) & np.isfinite(done), last, -1)
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.runs.pending import LEAST_SAMPLES, LEAST_WAIT, TIMES_NORMAL
-from opskit.analysis.runs.view import SECOND, micros
-from opskit.analysis.waits.periods import Periods, floats
+from opskit.analysis.waits.periods import Periods
 from opskit.analysis.waits.spans import is_parked
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, rows_of, stack
+from opskit.history.instants import SECOND, floats, micros
 from opskit.history.schema import TASK_KEY
 
 LONG_SILENCE = 300 * SECOND

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.runs.graph import is_approval, is_sensor
-from opskit.analysis.runs.view import RELEASED_BY_FIRST, SECOND, micros, rows_in
-from opskit.analysis.waits.periods import floats
+from opskit.analysis.runs.view import RELEASED_BY_FIRST, rows_in
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, stack
+from opskit.history.instants import SECOND, floats, micros
 from opskit.history.schema import FINAL_STATES, INSTANCE_KEY, OPEN_RUN_STATES, RUN_KEY, RUN_TASK, TASK_KEY
 from opskit.history.tries import ended_the_task, never_started
 from opskit.scheduler.rules import WAITS_FOR_NONE

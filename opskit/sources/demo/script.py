@@ -9,7 +9,8 @@ from random import Random
 import pandas as pd
 
 from opskit.history.cron import ticks_around
-from opskit.scheduler.plan import SECOND, DagPlan, RunPlan, Signal, Step, TaskPlan, Trigger, Work
+from opskit.history.instants import SECOND
+from opskit.scheduler.plan import DagPlan, RunPlan, Signal, Step, TaskPlan, Trigger, Work
 from opskit.scheduler.rules import Verdict
 from opskit.sources.demo.company import DAGS, HOSTS, MAX_ACTIVE_RUNS, RETRY_DELAY_MINUTES, Dag, Task
 from opskit.sources.demo.trouble import DAY, HOUR, Trouble

@@ -12,10 +12,11 @@ from opskit.history import Coverage, History, Source
 from opskit.history.coverage import DEMO
 from opskit.history.cron import ticks_around
 from opskit.history.frames import lookup
+from opskit.history.instants import SECOND
 from opskit.history.logs import Logs
 from opskit.history.schema import ATTEMPT_KEY, TASK_KEY, Tables
 from opskit.scheduler.engine import play
-from opskit.scheduler.plan import SECOND, Limits
+from opskit.scheduler.plan import Limits
 from opskit.scheduler.tables import tables_of
 from opskit.sources.demo.company import DAGS, MAX_ACTIVE_RUNS, POOLS, RETRY_DELAY_MINUTES, SLAS, Dag
 from opskit.sources.demo.logs import DemoRemote
