@@ -18,6 +18,7 @@ from opskit.wording.findings import sentences
 from opskit.wording.silences import ack_text
 
 FLAPPING = "It keeps coming back. It stays open, and is not told each time, until it has stayed well."
+_NAMES = ("title", "source", "key", "dag_id", "owner", "severity", "times_raised")
 _WHY_CLOSED: dict[Ending, str] = {
     "switched_off": "Its DAG is paused or gone.",
     "failed": "It has since failed, which is another incident.",
@@ -35,13 +36,14 @@ def write(memory: Memory, channel: str, message: Message, moment: pd.Timestamp) 
 
 
 def in_thread(message: Message, thread: Thread, *, is_open: bool = True) -> Message:
-    names = {name: getattr(thread, name) for name in ("title", "source", "key", "dag_id", "owner", "severity")}
+    names = {name: getattr(thread, name) for name in _NAMES}
     return replace(message, **names, thread=thread.id or None, is_open=is_open)
 
 
 def follow_up(memory: Memory, thread: Thread, message: Message, moment: pd.Timestamp) -> None:
     if message.severity != thread.severity:
         message, thread.severity = replace(message, severity_before=thread.severity), str(message.severity)
+        thread.times_raised += thread.severity == "critical"
     thread.last_said, thread.category = moment.timestamp(), message.category or thread.category
     write(memory, thread.channel, in_thread(message, thread), moment)
 

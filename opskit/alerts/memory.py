@@ -16,7 +16,8 @@ from opskit.notify.message import Message
 class Thread:
     """An incident on one channel. Times here are seconds since the epoch.
 
-    A pager knows it by `source`, `key`, `dag_id` and `owner`, which never change, and by the `severity` last told.
+    A pager knows it by `source`, `key`, `dag_id` and `owner`, which never change, and by the `severity` last told
+    or the `times_raised` to critical.
     """
 
     channel: str
@@ -34,6 +35,7 @@ class Thread:
     key: str = ""
     owner: str | None = None
     severity: str = "critical"
+    times_raised: int = 0
     category: str | None = None
     last_open: float = 0
     relapsed: float | None = None  # when it last came back, if it is flapping

@@ -74,20 +74,22 @@ def _message(situation: Situation, incident: Incident) -> Message:
     row, details = incident_rows(situation, incident)
     dag = situation.evidence.fleet.dags.get(head.dag_id or "")
     next_due_at = dag.next_due_at if dag and dag.is_active and not dag.is_paused else None
+    act_by = h.format(details.act_by) if details.act_by and details.act_by >= h.as_of else None
+    of_try = {"Try": str(details.try_number or ""), "Duration": format_length(details.duration)}
+    next_run = {"Next run": h.format(next_due_at) if next_due_at and next_due_at > h.as_of else ""}
     fields = {
         "DAG": head.dag_id or "",
         "Task": head.task_id or "",
-        "Try": str(details.try_number or ""),
-        "Duration": format_length(details.duration),
+        **of_try,
         "Owner": row.owner or "",
         "Since": h.format(head.since),
-        "Act by": h.format(details.act_by) if details.act_by and details.act_by >= h.as_of else "",
-        "Next run": h.format(next_due_at) if next_due_at and next_due_at > h.as_of else "",
+        "Act by": act_by or "",
+        **next_run,
         "Also affects": some([dag_id for dag_id in details.dags if dag_id != head.dag_id], 5),
     }
     commands = [f"To re-run: {command}" for command in details.rerun]
     item = item_from(situation, incident, row, details)
-    in_brief = (f"{name}: {fields[name]}" for name in ("Try", "Duration", "Next run") if fields[name])
+    in_brief = (f"{name}: {value}" for name, value in (of_try | next_run).items() if value)
     return Message(
         "Late" if head.until else "New",
         "bad" if incident.severity == "critical" else "warning",
@@ -103,6 +105,7 @@ def _message(situation: Situation, incident: Incident) -> Message:
         owner=row.owner,
         category=details.category,
         act_by=details.act_by.isoformat() if details.act_by else None,
+        act_by_text=act_by,
     )
 
 
@@ -119,17 +122,18 @@ def event_topics(situation: Situation, since: pd.Timestamp) -> Iterator[Topic]:
 def _event(situation: Situation, row: Attempt | Run, key: Key, state: str, tone: str, verb: str) -> Topic:
     source, ended_at = situation.history.source, pd.Timestamp(row.ended_at)
     party = party_of(situation.evidence.fleet, row.dag_id, key.task_id)
+    owner = ", ".join(party.owners)
     fields = {
         "DAG": row.dag_id,
         "Task": key.task_id or "",
         "Run": row.run_id,
         "Try": str(row.try_number) if isinstance(row, Attempt) else "",
         "Duration": format_length(row.duration),
-        "Owner": ", ".join(party.owners),
+        "Owner": owner,
     }
     url = source.link(row.dag_id, row.run_id, key.task_id, row.map_index if isinstance(row, Attempt) else -1)
     message = Message(state, tone, source.titled(f"{subject_of(key)} {verb}"), fields=fields, url=url)
-    message = replace(message, key=str(key), dag_id=row.dag_id, owner=fields["Owner"] or None, severity="info")
+    message = replace(message, key=str(key), dag_id=row.dag_id, owner=owner or None, severity="info")
     occasion = digest_of([f"{key.kind}:{subject_of(key)}:{row.run_id}:{ended_at.value}"], ended_at)
     return Topic(
         kind=key.kind,

@@ -10,6 +10,7 @@ Nothing is read while the DAG file is parsed. A callback never raises, and gives
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from opskit.callbacks import context as airflow
@@ -26,6 +27,7 @@ class Callback:
     tone: str
     to: Recipients = None
     channels: Channels = None
+    is_timed: bool = True
 
     def using(self, *, to: Recipients = None, channels: Channels = None) -> Callback:
         """The same callback with other recipients (addresses, or a function of the context) or channels.
@@ -38,7 +40,7 @@ class Callback:
         # Airflow 2 calls sla_miss_callback with five arguments, and every other callback with a context.
         is_sla = len(arguments) > 1
         context = {"dag": arguments[0], "slas": arguments[3], "blocking_tis": arguments[4]} if is_sla else arguments[0]
-        describe = airflow.sla_message if is_sla else airflow.message
+        describe = airflow.sla_message if is_sla else partial(airflow.message, is_timed=self.is_timed)
         deliver(lambda: describe(self.state, self.tone, context), context, self.to, self.channels)
 
     @property
@@ -50,7 +52,7 @@ class Callback:
         return self.__name__
 
 
-on_execute = Callback("Started", "quiet")
+on_execute = Callback("Started", "quiet", is_timed=False)
 on_success = Callback("Succeeded", "good")
 on_retry = Callback("Retrying", "warning")
 on_failure = Callback("Failed", "bad")

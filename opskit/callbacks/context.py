@@ -61,7 +61,7 @@ def _duration(subject: Any) -> str:
     )
 
 
-def message(state: str, tone: str, context: Context) -> Message:
+def message(state: str, tone: str, context: Context, *, is_timed: bool = True) -> Message:
     if "reason" in context:
         return _run_message(state, tone, context)
     if (instance := context.get("ti")) is None:
@@ -75,7 +75,7 @@ def message(state: str, tone: str, context: Context) -> Message:
         "Task": task,
         "Run": instance.run_id,
         "Try": f"{number} of {max((instance.max_tries or 0) + 1, number)}",
-        "Duration": "" if state == "Started" else _duration(instance),
+        "Duration": _duration(instance) if is_timed else "",
         "Owner": getattr(context.get("task"), "owner", ""),
     }
     exception = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else str(error or "")

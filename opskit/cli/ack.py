@@ -104,7 +104,7 @@ def _situation(settings: Settings) -> tuple[Situation | None, str]:
 
 def _named(name: str, among: Sequence[Ack], drafts: Sequence[Ack], threads: Sequence[Thread]) -> list[Ack]:
     """By key, which may be the one that an alert gave long ago; else by DAG or task, its own trouble first."""
-    own = (thread for thread in threads if name in (thread.key, dedup_key(thread.source, thread.key)))
+    own = (t for t in threads if name in (t.key, dedup_key(t.source, t.key, t.times_raised)))
     members = {final_form(member) for thread in own for member in thread.members}
     members |= {Key(*seen.key) for one in drafts if one.key == name for seen in one.findings}
     rules: list[Callable[[Ack], bool]] = [
@@ -119,7 +119,7 @@ def _named(name: str, among: Sequence[Ack], drafts: Sequence[Ack], threads: Sequ
 
 
 def _why_still_paged(name: str, threads: Sequence[Thread]) -> str:
-    own = (t for t in threads if t.relapsed and name in (t.key, dedup_key(t.source, t.key), *t.dags))
+    own = (t for t in threads if t.relapsed and name in (t.key, dedup_key(t.source, t.key, t.times_raised), *t.dags))
     return next((f"{thread.title}: {PASSING_FOR_NOW}" for thread in own), "")
 
 

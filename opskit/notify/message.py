@@ -28,7 +28,8 @@ class Message:
     With an `item`, people are shown that alone, and `text`, `fields`, `exception` and `items` are for programs.
 
     The fields from `key` on are an incident's. A message that `is_open` starts or keeps a page, and any other ends it.
-    `severity_before` is set when the severity has just changed, and `act_by` is in ISO 8601.
+    `severity_before` is set when the severity has just changed, and `times_raised` counts its turns to critical.
+    `act_by` is in ISO 8601. `act_by_text` is that time for people, for as long as it lies ahead.
     """
 
     state: str
@@ -49,8 +50,10 @@ class Message:
     owner: str | None = None
     severity: str | None = None
     severity_before: str | None = None
+    times_raised: int = 0
     category: str | None = None
     act_by: str | None = None
+    act_by_text: str | None = None
 
     def __post_init__(self) -> None:
         vars(self)["fields"] = {name: str(value) for name, value in self.fields.items() if value not in (None, "")}
@@ -86,8 +89,8 @@ class Message:
         item = item.shortened(_MOST_LINES, _LONGEST_LINE).with_commands(_MOST_COMMANDS, _ROOM_FOR_COMMANDS)
         return replace(self, text="", fields={}, exception="", items=(), item=item)
 
-    def short_exception(self, most: int = 1500) -> str:
-        return both_ends(self.exception, most)
+    def short_exception(self) -> str:
+        return both_ends(self.exception, 1500)
 
     def listed(self, most_characters: int) -> list[str]:
         """As many items as fit, and a count of the rest."""

@@ -13,11 +13,13 @@ from opskit.support.text import digest_of, facts, shorten
 DEFAULT_URL = "https://events.pagerduty.com"
 # Its limits are 255 characters for a key, 1,024 for a summary and 512 KB in all. A character may take four bytes.
 _LONGEST_KEY, _LONGEST_NAME, _LONGEST_DETAILS = 200, 250, 20_000
+_RESOLVE = {"event_action": "resolve"}
 
 
-def dedup_key(source: str | None, key: str) -> str:
+def dedup_key(source: str | None, key: str, times_raised: int) -> str:
     """With a digest of the source, so that two Airflows which share a service never resolve each other's pages."""
-    return f"{key.encode()[:_LONGEST_KEY].decode(errors='ignore')}@{digest_of(source, key)[:12]}"
+    first = f"{key.encode()[:_LONGEST_KEY].decode(errors='ignore')}@{digest_of(source, key)[:12]}"
+    return f"{first}-{times_raised}" if times_raised else first
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,23 @@ class PagerDuty:
     ca_bundle: str | None = None
 
     def __call__(self, message: Message) -> None:
-        event = {
-            "routing_key": self.routing_key,
-            "dedup_key": dedup_key(message.source, str(message.key)),
-            **(_trigger(message) if message.is_open else {"event_action": "resolve"}),
-        }
+        """An open alert takes further triggers in silence, so one that turns critical is replaced.
+
+        The new one has another key: under the same, a resolve that was handled late would end it.
+        """
+        self._send(message, message.times_raised, _trigger(message) if message.is_open else _RESOLVE)
+        if message.times_raised and message.severity_before and message.severity == "critical":
+            self._send(message, message.times_raised - 1, _RESOLVE)
+
+    def _send(self, message: Message, times_raised: int, action: dict[str, Any]) -> None:
+        key = dedup_key(message.source, str(message.key), times_raised)
         url = self.url if urlsplit(self.url).path.strip("/") else f"{self.url.rstrip('/')}/v2/enqueue"
-        call_pager("PagerDuty", url, event, self.ca_bundle)
+        call_pager("PagerDuty", url, {"routing_key": self.routing_key, "dedup_key": key, **action}, self.ca_bundle)
 
 
 def _trigger(message: Message) -> dict[str, Any]:
     # The summary is all that a text message or a call gives, and the time left decides whether to get up.
-    act_by = f"act by {message.fields['Act by']}" if "Act by" in message.fields else None
+    act_by = message.act_by_text and f"act by {message.act_by_text}"
     names = {
         "summary": facts(message.headline, act_by, message.cause not in message.title and message.cause),
         "source": message.source or "opskit",

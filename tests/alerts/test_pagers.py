@@ -103,17 +103,44 @@ def test_a_sign_in_page_is_no_delivery():
         PagerDuty(KEY, proxy.origin)(Message("New", "bad", "x", key="k"))
 
 
-def test_a_warning_that_turns_critical_is_told_again(pager):
-    def failed(*later):
-        s = Scenario().dag("etl", None, "load", "other").simple_run("01:00", state="failed")
-        s.run("02:00", "02:10").task("load", state="skipped").task("other", "02:00", "02:10")
-        return s.simple_run(*later, state="failed") if later else s
+def warning_then(*later):
+    s = Scenario().dag("etl", None, "load", "other").simple_run("01:00", state="failed")
+    s.run("02:00", "02:10").task("load", state="skipped").task("other", "02:00", "02:10")
+    return s.simple_run(*later, state="failed") if later else s
 
-    assert poll(failed().history("02:30")) == ["New"]
-    assert poll(failed("02:25").history("02:36")) == ["Worse"]
-    assert poll(failed("02:25").history("02:37")) == []
-    assert [event["payload"]["severity"] for event in pager.events] == ["warning", "critical"]
-    assert len(pager.pages) == 1
+
+def test_a_warning_that_turns_critical_rings_again_and_leaves_one_page(pager, monkeypatch):
+    assert poll(warning_then().history("02:30")) == ["New"]
+    worse = warning_then("02:25").history("02:36")
+    assert poll(worse) == ["Worse"]
+    assert poll(warning_then("02:25").history("02:37")) == []
+    warning, critical, resolve = pager.events
+    assert [event["payload"]["severity"] for event in (warning, critical)] == ["warning", "critical"]
+    assert resolve["dedup_key"] == warning["dedup_key"] != critical["dedup_key"]
+    assert list(pager.pages.values()) == [critical]
+
+    assert poll(warning_then("02:25").history("07:00")) == ["Still open"]
+    assert [key for _, key in pager.pages] == [critical["dedup_key"]]
+    monkeypatch.setattr("opskit.cli.ack.load_for_watching", lambda settings: worse)
+    assert main(["ack", critical["dedup_key"]]) == 0
+    assert poll(warning_then("02:25").simple_run("07:10").history("07:30")) == ["Recovered"]
+    assert pager.pages == {}
+
+
+def test_a_worsening_that_is_delivered_in_part_is_finished_by_the_next_check(pager):
+    poll(warning_then().history("02:30"))
+    pager.refuses = "resolve"
+    assert poll(warning_then("02:25").history("02:36")) == []
+    pager.refuses = None
+    assert poll(warning_then("02:25").history("02:37")) == ["Worse"]
+    assert [page["payload"]["severity"] for page in pager.pages.values()] == ["critical"]
+
+
+def test_the_summary_takes_the_time_to_act_from_no_field(pager):
+    message = Message("New", "bad", "etl", fields={"Act by": "noon"}, key="k", severity="critical", is_open=True)
+    for act_by_text in (None, "03:39 UTC"):
+        PagerDuty(KEY, pager.origin)(replace(message, act_by_text=act_by_text))
+    assert [event["payload"]["summary"] for event in pager.events] == ["New: etl", "New: etl · act by 03:39 UTC"]
 
 
 @pytest.mark.slow
@@ -173,7 +200,8 @@ def test_flapping_is_one_incident_that_is_over_when_it_has_stayed_well(catchup, 
     outcomes = "FPFPFPFPPP"
     told = [poll(hourly(outcomes[:n], "0 * * * *", catchup=catchup)) for n in range(1, len(outcomes) + 1)]
     assert told == [["New"], [passing], ["Flapping"], *[[]] * 6, [passing]]
-    assert len({event["dedup_key"] for event in pager.events}) == 1
+    assert pager.actions.count("resolve") == (1 if catchup else 2)
+    assert len(pager.pages) == catchup
     assert poll(hourly(f"{outcomes}F", "0 * * * *", catchup=catchup)) == ["New"]
 
 

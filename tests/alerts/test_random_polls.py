@@ -63,9 +63,9 @@ class World:
 def pages_of_failures(pager):
     """The open page that stands for each failing DAG on each service. Every open page is one that opskit knows of."""
     with Keeper().holding(with_default_store(read_settings()).store, writes=False) as memory:
-        threads = {(ROUTING_KEYS[t.channel], dedup_key(t.source, t.key)): t for t in memory.threads}
+        threads = {(ROUTING_KEYS[t.channel], dedup_key(t.source, t.key, t.times_raised)): t for t in memory.threads}
     assert set(threads) == set(pager.pages)
-    return {(page[0], m.dag_id): page for page, t in threads.items() for m in t.members if m.kind == "failed"}
+    return {(page[0], m.dag_id): t.key for page, t in threads.items() for m in t.members if m.kind == "failed"}
 
 
 @pytest.mark.parametrize(

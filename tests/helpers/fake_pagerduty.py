@@ -35,9 +35,10 @@ class FakePagerDuty(WebServer):
     def __init__(self):
         super().__init__(self._respond)
         self.url, self.events, self.pages, self.is_down = f"{self.origin}/v2/enqueue", [], {}, False
+        self.refuses = None  # an action
 
     def _respond(self, request):
-        if self.is_down:
+        if self.is_down or (self.refuses and request.arguments.get("event_action") == self.refuses):
             return Reply(503)
         if (request.method, request.path) != ("POST", "/v2/enqueue"):
             return Reply(404)
