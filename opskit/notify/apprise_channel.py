@@ -20,7 +20,7 @@ _replies: ContextVar[list[Any]] = ContextVar("replies")
 
 @cache
 def _overhear_replies() -> None:
-    """Many plugins take HTTP 200 for success and keep the body to themselves, and Apprise offers no hook.
+    """DingTalk refuses with HTTP 200, which its plugin calls success, and no result, log or hook gives the body.
 
     Whichever way a plugin calls `requests`, it ends in `Session.send`. Other callers pass through untouched.
     """

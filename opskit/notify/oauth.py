@@ -10,15 +10,12 @@ from urllib.parse import quote_plus
 
 import httpx
 
-from opskit.support.errors import DeliveryError, InputError
+from opskit.notify.webhook import object_in, request
+from opskit.support.errors import InputError
 from opskit.support.masking import quotable
-from opskit.support.retries import PassingError, retried
-from opskit.support.tls import verifying_context
 
 NEEDED = ("OPSKIT_SMTP_TOKEN_URL", "OPSKIT_SMTP_CLIENT_ID", "OPSKIT_SMTP_CLIENT_SECRET")
 MICROSOFT_SCOPE = "https://outlook.office365.com/.default"
-TIMEOUT_SECONDS = 10
-FIRST_PAUSE_SECONDS = 1.0
 
 _tokens: dict[OAuthClient, tuple[str, float]] = {}  # each with the time until which it is used
 
@@ -48,10 +45,7 @@ class OAuthClient:
         """One token serves for half its life, since an endpoint throttles those who ask for each mail."""
         token, until = _tokens.get(self, ("", 0))
         if time.time() >= until:
-            try:
-                grant = retried(lambda: self._ask(ca_bundle), tries=3, first_pause=FIRST_PAUSE_SECONDS, longest_pause=5)
-            except PassingError as error:
-                raise DeliveryError(str(error)) from None
+            grant = self._ask(ca_bundle)
             token, life = grant["access_token"], str(grant.get("expires_in"))
             _tokens[self] = token, time.time() + (int(life) / 2 if life.isdecimal() else 0)
         return token
@@ -61,24 +55,14 @@ class OAuthClient:
 
     def _ask(self, ca_bundle: str | None) -> dict[str, Any]:
         form = {"client_id": self.client_id, "client_secret": self.secret, "scope": self.scope}
+        form["grant_type"] = "client_credentials"
         what, secrets = "The endpoint in OPSKIT_SMTP_TOKEN_URL", [self.secret, quote_plus(self.secret)]
-        try:
-            reply = httpx.post(
-                self.token_url,
-                data={"grant_type": "client_credentials", **form},
-                verify=verifying_context(ca_bundle),
-                timeout=TIMEOUT_SECONDS,
-            )
-        except (httpx.RequestError, httpx.InvalidURL) as error:
-            raise PassingError(f"{what} could not be reached ({quotable(str(error), secrets)}).") from None
-        try:
-            grant = dict(reply.json())
-        except (ValueError, TypeError):
-            grant = {}
-        if reply.is_success and grant.get("access_token"):
-            return grant
-        words = " ".join(str(grant[key]) for key in ("error", "error_description") if key in grant) or reply.text
-        problem = f"{what} gave no token for the mail ({quotable(f'{reply.status_code} {words}', secrets)})."
-        if reply.status_code == 429 or reply.is_server_error:
-            raise PassingError(problem, reply.headers.get("Retry-After", ""))
-        raise DeliveryError(problem)
+
+        def fault_in(reply: httpx.Response) -> str | None:
+            grant = object_in(reply.text)
+            if reply.is_success and grant.get("access_token"):
+                return None
+            words = " ".join(str(grant[key]) for key in ("error", "error_description") if key in grant) or reply.text
+            return f"gave no token for the mail ({quotable(f'{reply.status_code} {words}', secrets)})"
+
+        return object_in(request(what, self.token_url, ca_bundle, fault_in, secrets, data=form).text)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
@@ -14,9 +15,8 @@ import httpx
 
 from opskit.notify.message import COLOURS, Message
 from opskit.support.errors import DeliveryError
-from opskit.support.masking import MASK, mask
+from opskit.support.masking import quotable
 from opskit.support.retries import PassingError, retried
-from opskit.support.text import shorten
 from opskit.support.tls import verifying_context
 
 TRIES = 3
@@ -39,22 +39,29 @@ def hushed() -> Iterator[None]:
         is_hushed.reset(token)
 
 
-def call(what: str, url: str, payload: object = None, ca_bundle: str | None = None) -> str:
-    """POSTs `payload` (or GETs, without one) and returns the reply. No error repeats the URL."""
+def request(
+    what: str,
+    url: str,
+    ca_bundle: str | None,
+    fault_in: Callable[[httpx.Response], str | None],
+    secrets: Sequence[str],
+    **body: Any,
+) -> httpx.Response:
+    """POSTs `body` (or GETs, without one) until the reply has no fault, or one that will not pass."""
 
-    def attempt() -> str:
+    def attempt() -> httpx.Response:
         try:
-            reply = client.get(url) if payload is None else client.post(url, json=payload)
+            reply = client.request("POST" if body else "GET", url, **body)
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
             raise DeliveryError(f"{what}'s address is not an https:// URL.") from None
         except httpx.RequestError as error:
-            raise PassingError(f"{what} could not be reached ({type(error).__name__}).") from None
-        if reply.is_success:
-            return reply.text
-        problem = f"{what} answered {reply.status_code} {_without(url, reply.text)}".strip() + "."
+            why = quotable(str(error), secrets) or type(error).__name__
+            raise PassingError(f"{what} could not be reached ({why}).") from None
+        if not (fault := fault_in(reply)):
+            return reply
         if reply.status_code == 429 or reply.is_server_error:
-            raise PassingError(problem, reply.headers.get("Retry-After", ""))
-        raise DeliveryError(problem)
+            raise PassingError(f"{what} {fault}.", reply.headers.get("Retry-After", ""))
+        raise DeliveryError(f"{what} {fault}.")
 
     with hushed(), httpx.Client(verify=verifying_context(ca_bundle), timeout=TIMEOUT_SECONDS) as client:
         try:
@@ -63,26 +70,44 @@ def call(what: str, url: str, payload: object = None, ca_bundle: str | None = No
             raise DeliveryError(str(error)) from None
 
 
+def call(what: str, url: str, payload: object = None, ca_bundle: str | None = None) -> str:
+    """The reply to `payload`, as JSON. No error repeats the URL."""
+
+    def fault_in(reply: httpx.Response) -> str | None:
+        return None if reply.is_success else f"answered {reply.status_code} {_without(url, reply.text)}".strip()
+
+    body = {} if payload is None else {"json": payload}
+    return request(what, url, ca_bundle, fault_in, _parts_of(url), **body).text
+
+
 def call_pager(what: str, url: str, payload: object, ca_bundle: str | None) -> None:
     if call(what, url, payload, ca_bundle).lstrip().startswith("<"):
         raise DeliveryError(f"{what} answered with a web page. Check that its address is the API's, with no sign-in.")
 
 
+def _parts_of(url: str) -> list[str]:
+    return [part for part in re.split("[/?&=@]", url.partition("://")[2]) if len(part) > 3]
+
+
 def _without(url: str, text: str) -> str:
     """A reply may quote the address."""
-    for part in url.partition("://")[2].replace("?", "/").replace("&", "/").replace("=", "/").split("/")[1:]:
-        text = text.replace(part, MASK) if len(part) > 3 else text
-    return shorten(" ".join(mask(text).split()), 120)
+    return quotable(text, _parts_of(url), 120)
+
+
+def object_in(text: str) -> dict[str, Any]:
+    """Empty for a reply that is no JSON object."""
+    with suppress(ValueError):
+        if isinstance(body := json.loads(text), dict):
+            return body
+    return {}
 
 
 def check_reply(what: str, url: str, text: str) -> None:
     """Several chat services refuse a message with HTTP 200 and an error in the body."""
-    with suppress(ValueError):
-        body: Any = json.loads(text)
-        if isinstance(body, dict) and (
-            body.get("ok") is False or body.get("errcode") or body.get("code") not in (None, 0, 200)
-        ):
-            raise DeliveryError(f"{what} refused the message: {_without(url, text)}")
+    body = object_in(text)
+    is_error_code = body.get("code") not in (None, 0, 200) and body.get("success") is not True
+    if body.get("ok") is False or body.get("errcode") or is_error_code:
+        raise DeliveryError(f"{what} refused the message: {_without(url, text)}")
 
 
 @dataclass(frozen=True)

@@ -134,11 +134,11 @@ def mask_sentence(text: str) -> str:
     return _blanked(text, _secrets(text, _ASSIGNED))
 
 
-def quotable(reply: str, told: Iterable[str]) -> str:
+def quotable(reply: str, told: Iterable[str] = (), most: int = 500) -> str:
     """A server's reply on one line, masked, and without the secrets that it was `told`, whole or cut short."""
     for secret in sorted(filter(None, told), key=len, reverse=True):
         reply = re.sub(rf"{re.escape(secret)}|{re.escape(secret[:16])}\S*", MASK, reply)
-    return shorten(" ".join(mask(reply).split()), 500)
+    return shorten(" ".join(mask(reply).split()), most)
 
 
 def holds_secret(text: str) -> bool:

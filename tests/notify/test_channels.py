@@ -79,6 +79,27 @@ def test_a_refusal_inside_http_200_is_an_error(channel):
     assert b"it broke" in server.requests[0].content
 
 
+def aim_plugin(url, server, monkeypatch):
+    plugin = type(apprise.Apprise.instantiate(url))
+    monkeypatch.setattr(plugin, "notify_url", server.origin)
+
+
+def test_apprise_alone_takes_dingtalks_refusal_for_a_delivery(monkeypatch):
+    """Once it no longer does, see whether its replies still need to be overheard."""
+    with WebServer(lambda request: Reply(200, {"errcode": 310000})) as server:
+        aim_plugin(url := "dingtalk://madeup", server, monkeypatch)
+        assert apprise.Apprise(url).notify("it broke")
+        with pytest.raises(DeliveryError, match="310000"):
+            Apprise(url)(Message("Failed", "bad", "etl"))
+
+
+def test_a_services_own_code_for_success_is_no_refusal(monkeypatch):
+    with WebServer(lambda request: Reply(200, {"code": 1000, "success": True})) as server:
+        aim_plugin(url := "wxpusher://AT_madeup/UID_someone", server, monkeypatch)
+        Apprise(url)(Message("Failed", "bad", "etl"))
+    assert len(server.requests) == 1
+
+
 def test_a_refusal_is_heard_however_an_apprise_plugin_sends():
     with WebServer(lambda request: Reply(200, {"errcode": 310000})) as server, requests.Session() as session:
 

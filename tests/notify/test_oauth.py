@@ -70,7 +70,7 @@ class Tenant(Mailbox):
 @pytest.fixture
 def tenant(authority, monkeypatch):
     monkeypatch.setattr(SMTP, "line_length_limit", 12288)  # what RFC 4954 allows an answer; a command still has 512
-    monkeypatch.setattr(oauth, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("opskit.notify.webhook.FIRST_PAUSE_SECONDS", 0.001)
     monkeypatch.setattr(oauth, "_tokens", {})
     authority.cert_pem.write_to_path("ca.pem")
     with Tenant(authority) as tenant, tenant.endpoint:

@@ -20,8 +20,7 @@ from opskit.config import Settings
 from opskit.history.frames import from_arrow
 from opskit.support.errors import InputError, SourceError
 from opskit.support.extras import require
-from opskit.support.masking import MASK, mask
-from opskit.support.text import shorten
+from opskit.support.masking import SHORTEST_MASKED_VALUE, quotable
 
 SCHEMES = ("postgresql", "postgres", "mysql", "mariadb", "sqlite")
 CHUNK_ROWS = 50_000
@@ -83,9 +82,8 @@ class Database(ABC):
         try:
             yield
         except (self._errors, OSError, pa.ArrowException) as error:
-            detail = " ".join(str(error).split())
-            detail = detail.replace(self._password, MASK) if len(self._password) > 7 else detail
-            raise SourceError(message.format(name=self.name, error=shorten(mask(detail), 300))) from None
+            detail = quotable(str(error), [self._password] * (len(self._password) >= SHORTEST_MASKED_VALUE), 300)
+            raise SourceError(message.format(name=self.name, error=detail)) from None
 
 
 _CANNOT_CONNECT = "Cannot connect to {name}: {error} Check the URL's host, port, login and database."

@@ -17,8 +17,7 @@ from opskit.sources.rest.dialects import V1, Dialect
 from opskit.sources.rest.transport import Transport
 from opskit.support.airflow.releases import release_of
 from opskit.support.errors import ForbiddenError, NotFoundError, SignInError, SourceError
-from opskit.support.masking import mask
-from opskit.support.text import shorten
+from opskit.support.masking import quotable
 
 Json = dict[str, Any]
 
@@ -158,7 +157,7 @@ class Api:
             return SignInError(f"{self.url} {self._why_refused(response)}")
         if status == 403:
             return ForbiddenError(f"The account has no permission to read {path}. Give it Airflow's Viewer role.")
-        detail = shorten(mask(str(body.get("detail") or body.get("title"))), 200) if isinstance(body, dict) else ""
+        detail = quotable(str(body.get("detail") or body.get("title")), most=200) if isinstance(body, dict) else ""
         kind = NotFoundError if status == 404 else SourceError
         return kind(f"{self.url} answered {status} {response.reason_phrase} for {path}. {detail}".strip())
 
