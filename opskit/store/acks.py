@@ -18,19 +18,11 @@ def read_acks(store: str) -> tuple[Ack, ...]:
 
 def change_acks(store: str, change: Callable[[tuple[Ack, ...]], Iterable[Ack]]) -> None:
     with _lake(store).writing() as transaction:
-        transaction.publish({"acks": [_as_json(asdict(ack)) for ack in change(_from_json(transaction.state))]})
+        transaction.publish({"acks": [asdict(ack) for ack in change(_from_json(transaction.state))]})
 
 
 def _lake(store: str) -> Lake:
     return Lake(f"{store}/opskit_acks", {})
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _as_json(part) for name, part in value.items()}
-    if isinstance(value, tuple):
-        return list(map(_as_json, value))
-    return value.isoformat() if isinstance(value, pd.Timestamp) else value
 
 
 def _from_json(state: Mapping[str, Any]) -> tuple[Ack, ...]:

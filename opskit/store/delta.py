@@ -18,8 +18,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 from deltalake import CommitProperties, DeltaTable, WriterProperties, write_deltalake
-from deltalake._internal import DeltaFileSystemHandler
 from deltalake.exceptions import DeltaError, TableNotFoundError
+from deltalake.fs import DeltaStorageHandler
 from pyarrow import fs
 
 from opskit.history import schema
@@ -29,8 +29,8 @@ from opskit.store.lease import Lease
 from opskit.store.parquet import PARTITION, digest_of, read_file, read_frame, to_arrow
 from opskit.store.versions import CONFIGURATION, NO_HOOKS, is_protected, open_version, protect, tidy
 from opskit.support.errors import InputError, StoreError
-from opskit.support.masking import mask
-from opskit.support.text import shorten
+from opskit.support.masking import quotable
+from opskit.support.retries import retried
 
 Result = TypeVar("Result")
 
@@ -65,13 +65,8 @@ class Lake:
 
     def read(self, reading: Callable[[Snapshot], Result]) -> Result:
         """`reading` of the published state. It starts again if a writer tidies that state away meanwhile."""
-        for _ in range(_READ_TRIES - 1):
-            try:
-                return reading(Snapshot(self))
-            except FAULTS:
-                continue
         with self.explained("read"):
-            return reading(Snapshot(self))
+            return retried(lambda: reading(Snapshot(self)), tries=_READ_TRIES, passing=FAULTS)
 
     @contextmanager
     def writing(self, check: Callable[[Snapshot], object] | None = None) -> Iterator[Transaction]:
@@ -91,14 +86,13 @@ class Lake:
     def _set_aside_unless(self, check: Callable[[Snapshot], object] | None) -> bool:
         if not check:
             return False
-        for _ in range(_READ_TRIES):
-            with suppress(*DAMAGE):
-                check(Snapshot(self))
-                return False
-        files, aside = DeltaFileSystemHandler(self.location), f"damaged_{time.time():.0f}"
-        for file in files.get_file_info_selector(f"opskit_{_MANIFEST}", False, True):
+        with suppress(*DAMAGE):
+            retried(lambda: check(Snapshot(self)), tries=_READ_TRIES, passing=DAMAGE)
+            return False
+        files, aside = DeltaStorageHandler(self.location), f"damaged_{time.time():.0f}"
+        for file in files.get_file_info_selector(fs.FileSelector(f"opskit_{_MANIFEST}", recursive=True)):
             if file.is_file:
-                files.move_file(file.path, f"{aside}/{file.path}")
+                files.move(file.path, f"{aside}/{file.path}")
         return True
 
     @contextmanager
@@ -108,7 +102,7 @@ class Lake:
         except filelock.Timeout:
             raise StoreError(f"Another process has been writing to {self.location} for {self._wait:g} s.") from None
         except FAULTS as error:
-            detail = shorten(" ".join(mask(str(error)).split()), 300).rstrip(".")
+            detail = quotable(str(error), most=300).rstrip(".")
             raise StoreError(
                 f"Cannot {verb} the store {self.location}, which is damaged, full, read-only or out of reach: {detail}."
             ) from None
@@ -207,7 +201,8 @@ class Transaction(Snapshot):
     def publish(self, state: Mapping[str, Any]) -> None:
         self._confirm_lock()
         parts = {"versions": self._versions, "digests": self._digests, "state": state}
-        row: dict[str, Any] = {"format": FORMAT} | {name: json.dumps(part) for name, part in parts.items()}
+        row: dict[str, Any] = {"format": FORMAT}
+        row |= {name: json.dumps(part, default=pd.Timestamp.isoformat) for name, part in parts.items()}
         self._manifest = _overwrite(self._manifest or self.lake.uri(_MANIFEST), pa.Table.from_pylist([row]), None)
         self.state = json.loads(row["state"])
         if self._manifest.version() % TIDY_EVERY == TIDY_EVERY - 1:

@@ -10,10 +10,10 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
-from deltalake._internal import DeltaFileSystemHandler  # its public wrapper cannot write with recent pyarrow
+import pyarrow as pa
+from deltalake.fs import DeltaStorageHandler
 
 from opskit.diagnosis import Log
 from opskit.history.logs import TryKey
@@ -33,15 +33,14 @@ class StoredLogs:
         self._is_reachable = True
 
     @cached_property
-    def _files(self) -> DeltaFileSystemHandler:
-        return DeltaFileSystemHandler(self._location)
+    def _files(self) -> DeltaStorageHandler:
+        return DeltaStorageHandler(self._location)
 
     def find(self, key: TryKey, ended_at: pd.Timestamp) -> Log | None:
         if not self._is_reachable:
             return None
         try:
-            file = self._files.open_input_file(_path(key, ended_at))
-            saved = json.loads(file.read(file.size()))
+            saved = json.loads(self._files.open_input_file(_path(key, ended_at)).read())
             log, read_at = Log(**saved["log"]), pd.Timestamp(saved["read_at"])
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return None
@@ -54,11 +53,12 @@ class StoredLogs:
         return log if is_final or now() - read_at < min(age, _LONGEST_WAIT) else None
 
     def keep(self, key: TryKey, ended_at: pd.Timestamp, log: Log) -> None:
-        content = json.dumps({**key._asdict(), "read_at": now().isoformat(), "log": asdict(log)})
+        content = json.dumps({**key._asdict(), "read_at": now().isoformat(), "log": asdict(log)}).encode()
         if self._is_reachable:
             with suppress(*FAULTS):
-                file: Any = self._files.open_output_stream(_path(key, ended_at))
-                file.write(content.encode())
+                # The handler takes only bytes, which pyarrow passes on only from a buffer of its own.
+                file = pa.BufferedOutputStream(self._files.open_output_stream(_path(key, ended_at)), len(content) + 1)
+                file.write(content)
                 file.close()  # only now does it appear
 
 

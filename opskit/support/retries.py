@@ -1,4 +1,4 @@
-"""Trying a request again after trouble that may pass."""
+"""Trying again after trouble that may pass."""
 
 from __future__ import annotations
 
@@ -25,16 +25,18 @@ def retried(
     attempt: Callable[[], Result],
     *,
     tries: int,
-    first_pause: float,
-    longest_pause: float,
+    first_pause: float = 0,
+    longest_pause: float = 0,
+    passing: type[Exception] | tuple[type[Exception], ...] = PassingError,
     wait: Callable[[float], bool | None] = time.sleep,
 ) -> Result:
-    """The first result, or else the last PassingError. Pauses double, and `wait` ends the tries by returning true."""
+    """The first result, or else the last `passing` error. Pauses double, and `wait` ends the tries if true."""
     for earlier_tries in range(tries - 1):
         try:
             return attempt()
-        except PassingError as error:
-            pause = max(first_pause * 2**earlier_tries * random.uniform(0.8, 1.2), error.asked_pause)
+        except passing as error:
+            asked_pause = error.asked_pause if isinstance(error, PassingError) else 0
+            pause = max(first_pause * 2**earlier_tries * random.uniform(0.8, 1.2), asked_pause)
             if pause > longest_pause:
                 raise PassingError(f"{error} It asks for a pause of {pause:.0f} s: try again after that.") from None
             if wait(pause):
