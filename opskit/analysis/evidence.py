@@ -19,7 +19,7 @@ from opskit.analysis.schedules.gaps import Gaps
 from opskit.analysis.schedules.timetables import Schedules
 from opskit.analysis.slas.judge import judge
 from opskit.analysis.slas.targets import Slas, listed
-from opskit.analysis.waits.chains import Chains
+from opskit.analysis.waits.chains import Chain, Chains
 from opskit.analysis.waits.derive import Waits
 from opskit.analysis.waits.sensors import ReadLog
 from opskit.analysis.waits.wait import Wait
@@ -52,8 +52,7 @@ class Evidence:
     @cached_property
     def in_the_way(self) -> set[tuple[str | None, ...]]:
         """The failures at the root of a wait, each as its DAG, run and task."""
-        live = (chain for chain in self.chains.every if chain.wait.dag_id not in self.fleet.switched_off)
-        return {chain.failure.holder[:3] for chain in live if chain.failure}
+        return {chain.failure.holder[:3] for chain in self.live_chains if chain.failure}
 
     @cached_property
     def schedules(self) -> Schedules:
@@ -77,6 +76,11 @@ class Evidence:
     def chains(self) -> Chains:
         latest = (wait for dag_id in self.fleet.dags for wait in islice(self.waits.assets.waits(dag_id), 1))
         return Chains(self.h, self.waits, self.open_runs, [*self.overdue_runs, *(w for w in latest if w.is_open)])
+
+    @cached_property
+    def live_chains(self) -> list[Chain]:
+        """A DAG that is switched off is meant to wait."""
+        return [chain for chain in self.chains.every if chain.wait.dag_id not in self.fleet.switched_off]
 
     @cached_property
     def open_runs(self) -> dict[str, list[RunView]]:

@@ -12,11 +12,10 @@ import pandas as pd
 
 from opskit.history import History
 from opskit.history.frames import among, fill, lookup, of_dags, read_rows, rows_of
-from opskit.history.schema import FAILED_STATES, RUN_KEY, Dag, Edge
+from opskit.history.schema import DONE_STATES, FAILED_STATES, RUN_KEY, Dag, Edge
 from opskit.support.errors import InputError, suggestion
 from opskit.support.groups import grouped, reachable, reverse
 
-DONE_STATES = ("success", "skipped", "removed")
 BAD_OUTCOMES = ("failed", "hidden_failure")
 
 

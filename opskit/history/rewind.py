@@ -15,7 +15,7 @@ from opskit.history.schema import (
     TASK_KEY,
     Tables,
 )
-from opskit.history.tries import before_clear, ended_the_task, erased_by_clear
+from opskit.history.tries import before_clear, begun_at, ended_the_task, erased_by_clear
 
 
 def definition_at(current: pd.DataFrame, past: pd.DataFrame, then: pd.Timestamp) -> pd.DataFrame:
@@ -66,14 +66,10 @@ def _known_by(times: pd.Series, then: pd.Timestamp) -> pd.Series:
     return times.where(times <= then)
 
 
-def _first_sign(rows: pd.DataFrame) -> pd.Series:
-    return rows.queued_at.fillna(rows.started_at)
-
-
 def _runs_that_existed(tables: Tables, then: pd.Timestamp) -> tuple[pd.DataFrame, pd.Series]:
     """Those runs, each with the start it first had, and whether a clear erased how it stood."""
     runs, instances, attempts = tables["runs"], tables["task_instances"], tables["attempts"]
-    first_try = attempts.assign(at=_first_sign(attempts)).groupby(RUN_KEY)["at"].min().reset_index()
+    first_try = attempts.assign(at=begun_at(attempts)).groupby(RUN_KEY)["at"].min().reset_index()
     runs = runs.assign(first_try_at=lookup(runs, first_try, RUN_KEY, "at"))
     created_at = runs[["queued_at", "started_at", "first_try_at"]].min(axis=1).fillna(runs.due_at)
     lost = instances[erased_by_clear(instances, attempts, tables["tasks"])]
@@ -83,7 +79,7 @@ def _runs_that_existed(tables: Tables, then: pd.Timestamp) -> tuple[pd.DataFrame
 
 
 def _tries_as_they_stood(tries: pd.DataFrame, then: pd.Timestamp) -> pd.DataFrame:
-    tries = tries[_first_sign(tries) <= then]
+    tries = tries[begun_at(tries) <= then]
     waiting = ~(tries.started_at <= then)
     state = fill(fill(tries.state, tries.ended_at > then, "running"), waiting, "queued")
     return tries.assign(

@@ -55,7 +55,8 @@ ATTEMPT_KEY = [*INSTANCE_KEY, "try_number"]
 
 OPEN_RUN_STATES = ("queued", "running")
 FAILED_STATES = ("failed", "upstream_failed")
-FINAL_STATES = ("success", "skipped", "removed", *FAILED_STATES)
+DONE_STATES = ("success", "skipped", "removed")
+FINAL_STATES = (*DONE_STATES, *FAILED_STATES)
 ENDED_TRY_STATES = ("success", "failed", "skipped")
 # The scheduler marks these successful without running them.
 INSTANT_OPERATORS = ("EmptyOperator", "DummyOperator")

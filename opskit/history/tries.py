@@ -13,6 +13,11 @@ def never_started(instances: pd.DataFrame) -> pd.DataFrame:
     return instances[instances.started_at.isna() & instances.queued_at.notna()]
 
 
+def begun_at(tries: pd.DataFrame) -> pd.Series:
+    """The first sign of each. Not every source has the time of queueing."""
+    return tries.queued_at.fillna(tries.started_at)
+
+
 def missing_tries(instances: pd.DataFrame, attempts: pd.DataFrame) -> pd.Series:
     """For each task instance, how many of its earlier tries the source has no record of."""
     known = attempts.groupby(INSTANCE_KEY).size().rename("known").reset_index()
@@ -40,8 +45,10 @@ def before_clear(tries: pd.DataFrame, runs: pd.DataFrame) -> pd.Series:
 
 def ended_the_task(tries: pd.DataFrame, attempts: pd.DataFrame, runs: pd.DataFrame, tasks: pd.DataFrame) -> pd.Series:
     """Whether no retry would follow each of `tries`, so that only a person's clear could start another."""
-    related = attempts[among(attempts, tries, INSTANCE_KEY)]
+    if (failed := tries[tries.state == "failed"]).empty:
+        return pd.Series(True, tries.index)
+    related = attempts[among(attempts, failed, INSTANCE_KEY)]
     last_before_clear = related[before_clear(related, runs)].drop_duplicates(INSTANCE_KEY, keep="last")
-    by_retries = tries.try_number % (lookup(tries, tasks, TASK_KEY, "retries") + 1) == 0
-    out_of_retries = (tries.try_number > tries.max_tries).fillna(by_retries).fillna(False).astype(bool)
-    return (tries.state != "failed") | out_of_retries | among(tries, last_before_clear, ATTEMPT_KEY)
+    by_retries = failed.try_number % (lookup(failed, tasks, TASK_KEY, "retries") + 1) == 0
+    out_of_retries = (failed.try_number > failed.max_tries).fillna(by_retries).fillna(False).astype(bool)
+    return (out_of_retries | among(failed, last_before_clear, ATTEMPT_KEY)).reindex(tries.index, fill_value=True)

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, Literal
 
+from opskit.history.schema import FAILED_STATES
+
 Verdict = Literal["run", "skipped", "upstream_failed"]
 WAITS_FOR_NONE = ("always", "dummy")
 
-_IF_FAILED: dict[str, Verdict] = {"failed": "upstream_failed", "upstream_failed": "upstream_failed"}
+# Which upstream states release a task that does not wait for all of them.
+RELEASED_BY_FIRST = {"one_success": ("success",), "one_failed": FAILED_STATES, "one_done": ("success", "failed")}
+_IF_FAILED: dict[str, Verdict] = dict.fromkeys(FAILED_STATES, "upstream_failed")
 # The upstream states that decide without waiting for the rest.
 _AT_ONCE: dict[str, dict[str, Verdict]] = {
     "all_success": _IF_FAILED | {"skipped": "skipped"},
@@ -17,9 +21,7 @@ _AT_ONCE: dict[str, dict[str, Verdict]] = {
     "none_skipped": {"skipped": "skipped"},
     "all_failed": {"success": "skipped", "skipped": "skipped"},
     "all_skipped": {"success": "skipped", "failed": "skipped", "upstream_failed": "skipped"},
-    "one_success": {"success": "run"},
-    "one_failed": {"failed": "run", "upstream_failed": "run"},
-    "one_done": {"success": "run", "failed": "run"},
+    **{rule: dict.fromkeys(states, "run") for rule, states in RELEASED_BY_FIRST.items()},
 }
 _NEED_A_SUCCESS = ("one_success", "none_failed_min_one_success", "all_done_min_one_success")
 

@@ -11,7 +11,7 @@ from opskit.analysis.findings.checks.unseen import BLIND_SPOT
 from opskit.analysis.findings.failures import Failure
 from opskit.analysis.findings.finding import Finding
 from opskit.analysis.incidents.causes import SameError
-from opskit.analysis.incidents.grouping import Incident, Outage, callers_in
+from opskit.analysis.incidents.grouping import Incident, Outage
 from opskit.analysis.situation import Situation
 from opskit.analysis.slas.judge import SlaResult
 from opskit.history import History
@@ -50,7 +50,7 @@ def item_from(situation: Situation, incident: Incident, row: FindingRow, details
     unchanged = details.changed if not has_changed and isinstance(head, Outage) and not head.until else None
     dags = situation.evidence.fleet.dags
     paused = [dag_id for dag_id in head.all_dags if dag_id in dags and dags[dag_id].is_paused]
-    callers = callers_in(situation.evidence, head) if isinstance(head, Outage) and details.rerun else {}
+    callers = head.callers if isinstance(head, Outage) and details.rerun else {}
     is_unseen = head.kind is BLIND_SPOT
     return replace(
         told,

@@ -5,16 +5,14 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Iterable
 
-from opskit.analysis.predictions.landings import chain_of
 from opskit.analysis.predictions.outlook import Remark, RemarkCode
 from opskit.analysis.predictions.past import LEAST_RUNS
 from opskit.analysis.reason import Reason
 from opskit.analysis.schedules.absences import Absence, AbsenceCode, Lacking
 from opskit.analysis.slas.blockers import Blocker, BlockingState
-from opskit.analysis.slas.judge import Outcome, SlaResult
+from opskit.analysis.slas.judge import Deed, Outcome, SlaResult
 from opskit.analysis.slas.targets import Target
 from opskit.history import History
-from opskit.history.frames import rows_of
 from opskit.history.schema import Dag
 from opskit.history.times import format_length
 from opskit.scheduler.plan import Hold, HoldReason
@@ -67,8 +65,12 @@ _HOLDS: dict[HoldReason, str] = {
     "paused": "needs {}, whose DAG is paused or gone",
     "no_slots": "needs {}, whose pool has too few slots",
 }
-_MENDS: dict[HoldReason, str] = {"paused": "unpaused", "no_slots": "given a slot", "failure": "re-run"}
-_MENDS_IF_GONE: dict[HoldReason, str] = {**_MENDS, "paused": "restored"}
+_DEEDS: dict[Deed, str] = {
+    "restore": "restored",
+    "unpause": "unpaused",
+    "give_slots": "given a slot",
+    "rerun": "re-run",
+}
 BLOCKERS: dict[BlockingState, str] = {
     "failed": "failed",
     "up_for_retry": "{are} waiting to retry",
@@ -154,21 +156,15 @@ def _held_up(hold: Hold) -> str:
 
 def rescue_phrase(h: History, result: SlaResult, *, names_it: bool) -> str | None:
     """What becomes of a deadline that waits for a person. Unless it `names_it`, the trouble is called "this"."""
-    if not (result.hold and result.act_by and result.if_mended and result.deadline):
+    if not ((remedy := result.remedy) and result.act_by and result.deadline):
         return None
-    needs = {hold.reason for hold in chain_of(result.hold)}
-    dag = rows_of(h.dags, result.hold.holder.dag_id)
-    is_gone = not dag.is_active.any()  # the model takes that for a pause
-    needs |= {"paused"} if is_gone or dag.is_paused.any() else set()
-    holder = result.hold.holder._replace(task_id=None) if "paused" in needs else result.hold.holder
-    mends = " and ".join(mend for reason, mend in (_MENDS_IF_GONE if is_gone else _MENDS).items() if reason in needs)
-    mended = f"{subject_of(holder) if names_it else 'this'} is {mends}"
-    deadline, lands = h.format(result.deadline), f"about {h.briefly(result.if_mended, result.deadline)}"
+    mended = f"{subject_of(remedy.subject) if names_it else 'this'} is {' and '.join(_DEEDS[d] for d in remedy.deeds)}"
+    deadline, lands = h.format(result.deadline), f"about {h.briefly(remedy.lands, result.deadline)}"
     if result.status == "missed":
         return f"it lands {lands} if {mended} now"
     if result.act_by >= h.as_of:
         return f"misses {deadline} unless {mended} by {h.briefly(result.act_by.floor('min'), result.deadline)}"
-    if result.if_mended > result.deadline:
+    if remedy.lands > result.deadline:
         return f"will miss {deadline}: it is already too late, and it lands {lands} if {mended} now"
     return f"may miss {deadline} even if {mended} now, when it would land {lands}"
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from opskit.analysis.findings.checks.absent import MissingRuns
 from opskit.analysis.findings.checks.gaps import Unfilled
 from opskit.analysis.findings.finding import Finding
-from opskit.analysis.incidents.grouping import Incident, Outage, callers_in
-from opskit.analysis.incidents.rerun import Broken, to_backfill, to_clear, to_fill, to_test
+from opskit.analysis.incidents.grouping import Incident, Outage
+from opskit.analysis.incidents.rerun import to_mend, to_test
 from opskit.analysis.situation import Situation
 from opskit.history import History
 from opskit.history.schema import MaybeCount, MaybeSpan, MaybeText, MaybeTime, Text, Texts
@@ -81,7 +80,7 @@ def finding_row(situation: Situation, finding: Finding) -> FindingRow:
 def incident_rows(situation: Situation, incident: Incident) -> tuple[FindingRow, IncidentRow]:
     h, fleet, head = situation.history, situation.evidence.fleet, incident.head
     owners = {*fleet.owners(head.dag_id, head.task_id), *(name for d in incident.dags for name in fleet.owners(d))}
-    details = _of_outage(situation, head) if isinstance(head, Outage) else IncidentRow(rerun=_missing_work(h, head))
+    details = _of_outage(h, head) if isinstance(head, Outage) else IncidentRow()
     if isinstance(head, Unfilled) and (log := situation.gap_logs.get(head.dag_id)):
         details = details._replace(exception=log.exception, category=log.category, advice=ADVICE.get(log.category))
     comparison = situation.changes.before(head) if head.kind.is_incident else None
@@ -93,19 +92,16 @@ def incident_rows(situation: Situation, incident: Incident) -> tuple[FindingRow,
         dags=sorted(incident.dags),
         owners=sorted(owners),
         slas=[f"{subject_of(late)}: {late.result.promise}" for late in incident.deadlines],
+        rerun=to_mend(h, head),
         members=sorted(map(str, incident.members)),
         acknowledged="\n".join(ack_text(ack, h.timezone) for ack in acks) or None,
         muted="\n".join(mute_text(mute, h.timezone) for mute in mutes) or None,
     )
 
 
-def _of_outage(situation: Situation, outage: Outage) -> IncidentRow:
-    h, first = situation.history, outage.cause.direct[0]
+def _of_outage(h: History, outage: Outage) -> IncidentRow:
+    first = outage.cause.direct[0]
     one, log = first.first_try, first.log
-    failures = (failure for episode in outage.failing for failure in episode.failures)
-    left_to_callers = callers_in(situation.evidence, outage)
-    undone = (f for f in failures if not (f.is_cleared or f.recovered_at or f in left_to_callers))
-    broken = [Broken(f.dag_id, f.run_id, f.task_id) for f in undone]
     return IncidentRow(
         failed_runs=len(first.failures),
         try_number=one.try_number if one else None,
@@ -115,14 +111,5 @@ def _of_outage(situation: Situation, outage: Outage) -> IncidentRow:
         advice=ADVICE.get(log.category) if log and not outage.until else None,
         seen_before=first.seen_before,
         shared=what_is_common(outage.cause),
-        rerun=to_clear(h, broken) if broken else (),
         test=to_test(h, first.latest_tries[0]) if first.latest_tries and not outage.until else None,
     )
-
-
-def _missing_work(h: History, finding: Finding) -> list[str]:
-    if isinstance(finding, Unfilled):
-        return next(to_fill([finding.holes]))
-    if not isinstance(finding, MissingRuns) or finding.is_meant or not finding.dag_id:
-        return []
-    return [command for lapse in finding.lapses for command in to_backfill(h, finding.dag_id, lapse.due)]

@@ -7,12 +7,13 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.fleet import DONE_STATES, has_tasks, unfinished_tasks
+from opskit.analysis.fleet import has_tasks, unfinished_tasks
 from opskit.history import History
 from opskit.history.frames import among, conform, lookup, places, read_rows, rows_of, slices_by_dag, stack
 from opskit.history.instants import NEVER, instant, instants, moments
 from opskit.history.schema import (
     ATTEMPT_KEY,
+    DONE_STATES,
     FAILED_STATES,
     INSTANCE_KEY,
     NAME,

@@ -6,6 +6,7 @@ import pandas as pd
 
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.failures import Failure
+from opskit.analysis.incidents.episodes import Episode
 from opskit.history.frames import read_rows, rows_of
 from opskit.history.instants import CLOCK_SKEW, length_of
 from opskit.history.schema import Attempt, Run
@@ -33,9 +34,12 @@ def caller_of(evidence: Evidence, failure: Failure) -> Attempt | None:
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def will_be_called_again(evidence: Evidence, failure: Failure) -> Attempt | None:
-    """Its caller, if that has yet to pass. A re-run of it triggers a run of its own, so clearing both works twice."""
-    if not (caller := caller_of(evidence, failure)):
-        return None
-    same = {"run_id": caller.run_id, "task_id": caller.task_id, "map_index": caller.map_index}
-    return None if (rows_of(evidence.h.task_instances, caller.dag_id, **same).state == "success").any() else caller
+def callers_among(evidence: Evidence, casualties: list[Episode], failing: list[Episode]) -> dict[Failure, Attempt]:
+    """Each failure's caller, if that has yet to pass. Its re-run triggers a new run, so clearing both works twice."""
+    lost, found = {failure[:3] for episode in casualties for failure in episode.failures}, {}
+    for failure in (failure for episode in failing for failure in episode.failures if lost):
+        if (caller := caller_of(evidence, failure)) and caller[:3] in lost:
+            same = {"run_id": caller.run_id, "task_id": caller.task_id, "map_index": caller.map_index}
+            if rows_of(evidence.h.task_instances, caller.dag_id, **same, state="success").empty:
+                found[failure] = caller
+    return found

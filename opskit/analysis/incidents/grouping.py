@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
@@ -17,7 +17,7 @@ from opskit.analysis.findings.checks.stuck import STUCK, Stuck
 from opskit.analysis.findings.failures import Failure
 from opskit.analysis.findings.finding import Finding, Key, Severity
 from opskit.analysis.fleet import Fleet
-from opskit.analysis.incidents.callers import will_be_called_again
+from opskit.analysis.incidents.callers import callers_among
 from opskit.analysis.incidents.causes import Cause
 from opskit.analysis.incidents.episodes import Episode
 from opskit.analysis.incidents.trails import Trail, Trails
@@ -30,22 +30,18 @@ from opskit.support.groups import grouped
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Outage(Finding):
-    """All the failures of one cause. It is about the first of them; `failing` are those that are still a finding."""
+    """All the failures of one cause. It is about the first of them; `failing` are those that are still a finding.
+
+    The work of a failure in `callers` is done again by re-running that casualty.
+    """
 
     cause: Cause
     failing: tuple[Episode, ...]
+    callers: Mapping[Failure, Attempt]
 
     @property
     def key(self) -> Key:
         return Key(FAILED.name, self.dag_id, self.task_id, self.cause.direct[0].first.run_id)
-
-
-def callers_in(evidence: Evidence, outage: Outage) -> dict[Failure, Attempt]:
-    """The failures whose work is done again by re-running a casualty, each with that task."""
-    casualties = {failure[:3] for episode in outage.cause.casualties for failure in episode.failures}
-    failures = (failure for episode in outage.failing for failure in episode.failures if casualties)
-    found = ((failure, will_be_called_again(evidence, failure)) for failure in failures)
-    return {failure: caller for failure, caller in found if caller and caller[:3] in casualties}
 
 
 @dataclass(eq=False)
@@ -95,7 +91,7 @@ def gather(findings: Iterable[Finding], causes: Iterable[Cause], evidence: Evide
     trails = Trails(evidence, (one.result for f in findings if isinstance(f, Late) for one in f.misses))
     known = _Gathered(evidence)
     for cause in causes:
-        for outage in _outage(cause, failing, fleet):
+        for outage in _outage(cause, failing, evidence):
             known.add(outage)
 
     def rank(finding: Finding) -> tuple[int, ...]:
@@ -185,7 +181,9 @@ def _came_first(h: History, cause: Finding, effect: Finding, *, is_about_a_run: 
     return has_begun and (is_about_a_run or effect.since <= cause.until)
 
 
-def _outage(cause: Cause, findings: dict[tuple[str | None, str | None], Failed], fleet: Fleet) -> Iterator[Incident]:
+def _outage(
+    cause: Cause, findings: dict[tuple[str | None, str | None], Failed], evidence: Evidence
+) -> Iterator[Incident]:
     episodes, first = cause.episodes, cause.direct[0]
     # A switched-off DAG's old failure is in no finding, and so in no incident.
     failing = [e for e in episodes if not e.until and (e.first.dag_id, e.first.task_id) in findings]
@@ -204,6 +202,7 @@ def _outage(cause: Cause, findings: dict[tuple[str | None, str | None], Failed],
         dags=tuple(episode.first.dag_id for episode in episodes),
         cause=cause,
         failing=tuple(failing),
+        callers=callers_among(evidence, cause.casualties, failing),
     )
     own = frozenset(Key(FAILED.name, e.first.dag_id, e.first.task_id) for e in failing or episodes)
-    yield Incident(head, own, fleet.with_downstream(head.all_dags))
+    yield Incident(head, own, evidence.fleet.with_downstream(head.all_dags))

@@ -9,6 +9,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from opskit.analysis.findings.checks.absent import MissingRuns
+from opskit.analysis.findings.checks.gaps import Unfilled
+from opskit.analysis.findings.finding import Finding
+from opskit.analysis.incidents.grouping import Outage
 from opskit.analysis.incidents.undone import Blamed, BrokenRuns
 from opskit.analysis.schedules.gaps import Hole
 from opskit.history import History
@@ -33,6 +37,20 @@ def cut_off_tasks(h: History, dag_id: str, run_id: str) -> list[str]:
     run = BrokenRuns(h, dag_id, {run_id: {None}})
     undone = run.cut_off_tasks()
     return sorted(undone - run.graph.after(undone))
+
+
+def to_mend(h: History, finding: Finding) -> list[str]:
+    """None where a re-run is no cure, or Airflow has only put the runs off."""
+    match finding:
+        case Outage():
+            failures = (failure for episode in finding.failing for failure in episode.failures)
+            undone = (f for f in failures if not (f.is_cleared or f.recovered_at or f in finding.callers))
+            return to_clear(h, (Broken(*failure[:3]) for failure in undone))
+        case Unfilled():
+            return next(to_fill([finding.holes]))
+        case MissingRuns(is_meant=False, dag_id=str(dag_id)):
+            return [command for lapse in finding.lapses for command in to_backfill(h, dag_id, lapse.due)]
+    return []
 
 
 def to_clear(h: History, broken: Iterable[Broken]) -> list[str]:

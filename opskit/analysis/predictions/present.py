@@ -105,10 +105,8 @@ class Present:
         return task.retry_delay.total_seconds() * SECOND if task and task.retry_delay else _DEFAULT_RETRY_DELAY
 
     def _ready_at(self, view: RunView, task_id: str) -> float | None:
-        if not view.run.started_at or not view.is_ready(task_id):
-            return None
-        gate = view.gate(view.tasks[task_id][0], self.now)
-        return max(micros(view.run.started_at), gate[1] if gate else 0)
+        is_ready = view.run.started_at and view.is_ready(task_id)
+        return view.ready_at(view.tasks[task_id][0], self.now) if is_ready else None
 
     def _to_redo(self, key: RunKey) -> set[str]:
         """The tasks that a re-run of a failure would do."""

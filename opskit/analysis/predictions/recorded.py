@@ -18,6 +18,7 @@ from opskit.history import History
 from opskit.history.frames import among, lookup, places, rows_of
 from opskit.history.instants import CLOCK_SKEW, SECOND, floats
 from opskit.history.schema import INSTANCE_KEY, RUN_KEY, TASK_KEY
+from opskit.history.tries import begun_at
 from opskit.scheduler.plan import Signal, Step, Trigger, Work
 
 _MODELLED = (*LIMITS, "past_run")
@@ -73,7 +74,7 @@ class _Record:
         self._parents_done = released(h, runs, self._run_end, instances.assign(map_index=-1))
         self._ready = np.fmax(self._run_start[self.run], self._parents_done)
 
-        self.start, self._queued = floats(tries.started_at), floats(tries.queued_at.fillna(tries.started_at))
+        self.start, self._queued = floats(tries.started_at), floats(begun_at(tries))
         self.end = np.fmax(self.start, floats(tries.ended_at.fillna(lookup(tries, runs, RUN_KEY, "ended_at"))))
         self._is_retry = np.diff(self.instance, prepend=-1) == 0
         self.is_last = np.diff(self.instance, append=-1) != 0

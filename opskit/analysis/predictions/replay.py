@@ -20,8 +20,8 @@ from opskit.analysis.waits.derive import Waits
 from opskit.analysis.waits.spans import PARKED_STATES
 from opskit.history import History
 from opskit.history.frames import among
-from opskit.history.instants import micros
-from opskit.history.schema import RUN_KEY, TASK_KEY
+from opskit.history.instants import micros, moment_of
+from opskit.history.schema import DONE_STATES, RUN_KEY, TASK_KEY
 from opskit.scheduler.engine import Played, play
 from opskit.scheduler.plan import DagPlan, RunPlan, Signal, Step, TaskPlan, Trigger, Work
 from opskit.scheduler.rules import Verdict
@@ -90,7 +90,7 @@ class Replay:
         """Only a run that did everything can have let the next one go."""
         dags = [dag_id for dag_id, plan in self.plans.items() if looks_to_the_past(plan)]
         runs = h.runs[h.runs.dag_id.isin(dags) & (h.runs.run_type != "manual")]
-        undone = h.task_instances[~h.task_instances.state.isin(["success", "skipped", "removed"])]
+        undone = h.task_instances[~h.task_instances.state.isin(DONE_STATES)]
         is_done = ((runs.state == "success") & ~among(runs, undone, RUN_KEY)).tolist()
         own = list(zip(runs.dag_id, runs.run_id, strict=True))
         pairs = zip(own, own[1:], is_done, strict=False)
@@ -219,8 +219,8 @@ class _Script:
                 not_before=ended,
             )
 
-        starts = [micros(run.started_at or run.ended_at or pd.Timestamp(now, unit="us"))]
-        begun = min([*starts, *(one.begun for instance in view.instances for one in instance.tries)])
+        started = micros(run.started_at or run.ended_at or moment_of(now))
+        begun = min([started, *(one.begun for instance in view.instances for one in instance.tries)])
         last = max((instance.settled or begun for instance in view.instances), default=begun)
         self._tasks[run[:2]] = {task_id: list(map(as_it_was, copies)) for task_id, copies in view.tasks.items()}
         dag = self._dags[run.dag_id]
@@ -231,7 +231,7 @@ class _Script:
             tail=inf if view.is_open else max(micros(run.ended_at) - last, 0) if run.ended_at else 0,
             started=begun + moved,
             state=run.state,
-            has_own_limit=begun < starts[0],  # it was not active until it was cleared
+            has_own_limit=begun < started,  # it was not active until it was cleared
         )
 
 

@@ -6,22 +6,26 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple, get_args
 
+import pandas as pd
+
+from opskit.analysis.fleet import Fleet
 from opskit.analysis.predictions.draw import Mend
 from opskit.analysis.predictions.forecaster import Forecaster
 from opskit.analysis.predictions.landings import Goal, Landings, chain_of
 from opskit.analysis.predictions.outlook import obstacle_to
-from opskit.history.instants import SECOND
+from opskit.analysis.slas.judge import Deed, Remedy
+from opskit.history.instants import SECOND, moment_of
 from opskit.scheduler.plan import Hold, Obstacle, Signal
 
 _NINE_IN_TEN, _MOST_GUESSES, _NEAR_ENOUGH = 0.9, 12, 20 * SECOND
 
 
 class Rescue(NamedTuple):
-    """If a person ends the `obstacle` now, it `lands` then. They have until `act_by`, which may have passed."""
+    """A person has until `act_by`, which may have passed, to end the `obstacle`."""
 
     obstacle: Hold
-    act_by: float
-    lands: float
+    act_by: pd.Timestamp
+    remedy: Remedy
 
 
 def rescue(forecaster: Forecaster, goal: Goal, deadline: float) -> Rescue | None:
@@ -47,7 +51,20 @@ def rescue(forecaster: Forecaster, goal: Goal, deadline: float) -> Rescue | None
         obstacle = obstacle._replace(via=Hold("failure", Signal(*failed[0]), inf))
     spare = deadline - at_once.quantile(_NINE_IN_TEN)
     act_by = present.now + spare if spare < 0 else _last_in_time(if_mended, present.now, deadline)
-    return Rescue(obstacle, act_by, at_once.quantile(0.5))
+    return Rescue(obstacle, moment_of(act_by), _remedy(forecaster.fleet, obstacle, at_once.quantile(0.5)))
+
+
+def _remedy(fleet: Fleet, obstacle: Hold, lands: float) -> Remedy:
+    reasons, dag = {hold.reason for hold in chain_of(obstacle)}, fleet.dags.get(obstacle.holder.dag_id)
+    is_gone = not (dag and dag.is_active)  # the model takes that for a pause
+    needs: dict[Deed, bool] = {
+        "restore": is_gone,
+        "unpause": not is_gone and ("paused" in reasons or obstacle.holder.dag_id in fleet.switched_off),
+        "give_slots": "no_slots" in reasons,
+        "rerun": "failure" in reasons,
+    }
+    subject = obstacle.holder._replace(task_id=None) if needs["restore"] or needs["unpause"] else obstacle.holder
+    return Remedy(tuple(deed for deed, is_needed in needs.items() if is_needed), subject, moment_of(lands))
 
 
 def _last_in_time(if_mended: Callable[[float], Landings], in_time: float, deadline: float) -> float:

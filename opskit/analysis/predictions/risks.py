@@ -93,7 +93,7 @@ def _weigh(row: SlaResult, goal: Goal, forecaster: Forecaster, *, may_rescue: bo
         return row._replace(miss_chance=chance) if row.run_id else row
 
     if may_rescue and row.target.promise.name != "max_duration" and (found := rescue(forecaster, goal, deadline)):
-        row = row._replace(hold=found.obstacle, act_by=moment_of(found.act_by), if_mended=moment_of(found.lands))
+        row = row._replace(hold=found.obstacle, act_by=found.act_by, remedy=found.remedy)
     elif landings and landings.is_known:
         row = row._replace(hold=forecaster.cause(landings, deadline), expected_at=moment_of(landings.quantile(0.5)))
     # A run that does not exist yet is warned of only for a cause that does.

@@ -106,8 +106,7 @@ def pending(h: History, view: RunView) -> Iterator[Pending]:
     groups: dict[tuple[str, str | None, str, Doing], list[int]] = defaultdict(list)
     for instance in view.under_way():
         if instance.task_id not in ready_at:
-            gate = view.gate(instance, now)
-            ready_at[instance.task_id] = max(gate.at if gate else 0, run_start)
+            ready_at[instance.task_id] = view.ready_at(instance, now)
         doing, began = _doing(instance, ready_at[instance.task_id], run_start)
         groups[instance.task_id, instance.pool, instance.state, doing].append(began)
     return (Pending(h, view, *key, began) for key, began in groups.items())

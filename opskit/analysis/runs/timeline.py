@@ -10,7 +10,7 @@ from opskit.analysis.runs.view import earlier_successes
 from opskit.history import History
 from opskit.history.frames import among, conform, lookup, read_rows, rows_of, stack
 from opskit.history.schema import INSTANCE_KEY, RUN_KEY, TEXT, TIME, Run
-from opskit.history.tries import never_started
+from opskit.history.tries import begun_at, never_started
 
 # Of the states that several copies or tasks are in, the first here stands for all of them.
 _MOST_TELLING_FIRST = (
@@ -74,7 +74,7 @@ def timeline(h: History, run: Run) -> list[TryPhase]:
     """Each `phase` of each try, by its start: queued, running or retry_wait. Open ones end at `as_of`."""
     instances, attempts = (rows_of(rows, run.dag_id, run_id=run.run_id) for rows in (h.task_instances, h.attempts))
     tries = stack([attempts, never_started(instances)]).sort_values([*INSTANCE_KEY, "try_number"])
-    next_begins = tries.assign(at=tries.queued_at.fillna(tries.started_at)).groupby(INSTANCE_KEY)["at"].shift(-1)
+    next_begins = tries.assign(at=begun_at(tries)).groupby(INSTANCE_KEY)["at"].shift(-1)
     will_retry = instances[instances.state.isin(["up_for_retry", "scheduled"])]
     waits = next_begins.notna() | among(tries, will_retry, INSTANCE_KEY)
     phases = pd.concat([

@@ -14,15 +14,13 @@ import pandas as pd
 from opskit.analysis.runs.graph import graph_of, graphs_in, is_sensor
 from opskit.history import History
 from opskit.history.frames import among, places, read_rows, rows_of
-from opskit.history.instants import SECOND, instant, instants
+from opskit.history.instants import SECOND, instant, instants, micros
 from opskit.history.schema import FAILED_STATES, FINAL_STATES, INSTANCE_KEY, OPEN_RUN_STATES, RUN_KEY, Run
 from opskit.history.tries import ended_the_task, never_started
-from opskit.scheduler.rules import WAITS_FOR_NONE
+from opskit.scheduler.rules import RELEASED_BY_FIRST, WAITS_FOR_NONE
 from opskit.support.airflow.loops import PASS
 
 _NEVER = np.iinfo("int64").min
-# Which upstream states release a task that does not wait for all of them.
-RELEASED_BY_FIRST = {"one_success": ("success",), "one_failed": FAILED_STATES, "one_done": ("success", "failed")}
 # A branch skips its other side a moment before its own end is recorded.
 _SKIP_LEAD = 2 * SECOND
 
@@ -117,6 +115,11 @@ class RunView:
             return min(first, key=lambda one: one.at)
         return max(done, key=lambda one: one.lateness, default=None)
 
+    def ready_at(self, instance: Instance, now: int) -> int:
+        """When nothing in its own run kept it waiting any longer."""
+        gate = self.gate(instance, now)
+        return max(micros(self.run.started_at) if self.run.started_at else now, gate.at if gate else 0)
+
     def is_ready(self, task_id: str) -> bool:
         parents = self.parents(task_id)
         releasing = RELEASED_BY_FIRST.get(self.rules.get(task_id, ""), ())
@@ -156,10 +159,7 @@ def run_views(h: History, runs: pd.DataFrame) -> list[RunView]:
     for dag_id, run_id, instance in zip(instances.dag_id.tolist(), instances.run_id.tolist(), made, strict=True):
         tasks[dag_id, run_id][instance.task_id].append(instance)
 
-    is_last = pd.Series(True, attempts.index)
-    if len(failed := attempts[attempts.state == "failed"]):
-        is_last[failed.index] = ended_the_task(failed, attempts, runs, h.tasks)
-    queued = never_started(instances)
+    is_last, queued = ended_the_task(attempts, attempts, runs, h.tasks), never_started(instances)
     for rows, lasts in ((attempts, is_last.tolist()), (queued, [True] * len(queued))):
         times = (_times(rows[name]) for name in ("queued_at", "started_at", "ended_at"))
         tries = map(Try, rows.try_number.tolist(), rows.state.tolist(), *times, lasts)

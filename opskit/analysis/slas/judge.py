@@ -32,7 +32,7 @@ from opskit.history.schema import (
     columns_of,
 )
 from opskit.history.slas import Sla
-from opskit.scheduler.plan import Hold
+from opskit.scheduler.plan import Hold, Signal
 
 Outcome = Literal[
     "reached", "skipped", "blocked", "no_run", "not_yet_due",
@@ -43,6 +43,17 @@ Outcome = Literal[
     "unmatched", "several_runs",
 ]  # fmt: skip
 UNUSABLE = ("unmatched", "several_runs")
+
+
+Deed = Literal["restore", "unpause", "give_slots", "rerun"]
+
+
+class Remedy(NamedTuple):
+    """What a person must do to a run or a task, in order. If they do so now, what waits for it `lands` then."""
+
+    deeds: tuple[Deed, ...]
+    subject: Signal
+    lands: pd.Timestamp
 
 
 class SlaResult(NamedTuple):
@@ -69,7 +80,7 @@ class SlaResult(NamedTuple):
     expected_at: MaybeTime
     hold: Annotated[Hold | None, object]  # what is expected to make it late
     act_by: MaybeTime  # for a person to end that hold
-    if_mended: MaybeTime  # when it would land if they did so now
+    remedy: Annotated[Remedy | None, object]
 
 
 def judge(

@@ -7,13 +7,14 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.fleet import DONE_STATES, has_tasks
+from opskit.analysis.fleet import has_tasks
 from opskit.analysis.runs.graph import is_sensor, upstream_tasks
 from opskit.analysis.schedules.timetables import Schedules
 from opskit.history import History
 from opskit.history.frames import among, lookup, stack
 from opskit.history.instants import instants
 from opskit.history.schema import (
+    DONE_STATES,
     FAILED_STATES,
     INSTANCE_KEY,
     INSTANT_OPERATORS,

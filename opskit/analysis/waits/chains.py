@@ -87,7 +87,7 @@ class Chains:
         self._behind, self._failure = cache(self._waits_behind), cache(self._failure_of)
         self.of = cache(self._follow)
 
-    @property
+    @cached_property
     def every(self) -> list[Chain]:
         return [self.of(wait) for wait in self._holders]
 
@@ -106,18 +106,15 @@ class Chains:
 
     def _mid_poke(self, waits: Waits, told: Container[tuple[object, ...]]) -> Iterator[Wait]:
         """Around each poke a sensor's row looks new, though it still waits for the other DAG."""
-        sensing = set(self._h.edges.dag_id[self._h.edges.kind == "sensor"])
+        sensing, now = set(self._h.edges.dag_id[self._h.edges.kind == "sensor"]), self._now
         for view in (view for view in self._views.values() if view.run.dag_id in sensing):
             for task in view.under_way():
                 key = (*view.run[:2], task.task_id)
                 awaited = waits.sensors.awaited(*key) if task.state in _POKING and key not in told else None
                 if awaited and not awaited.done and (awaited.holder.run_id or awaited.holder.date):
-                    gate = view.gate(task, self._now)
-                    since = max(micros(view.run.started_at or self._h.as_of), gate[1] if gate else 0)
-                    if self._now - since > HANDOVER:
-                        yield Wait(
-                            *key, task.map_index, since, self._now, True, "upstream_dag", holders=(awaited.holder,)
-                        )
+                    since = view.ready_at(task, now)
+                    if now - since > HANDOVER:
+                        yield Wait(*key, task.map_index, since, now, True, "upstream_dag", holders=(awaited.holder,))
 
     def _is_idle(self, task: Instance) -> bool:
         is_just_queued = task.state == "queued" and task.tries and task.tries[-1].begun > self._now - ROUTINE

@@ -17,7 +17,7 @@ from opskit.history import History
 from opskit.history.frames import lookup, places, read_rows, stack
 from opskit.history.instants import floats, micros
 from opskit.history.schema import RUN_KEY, RUN_TASK, TASK_KEY, Pool
-from opskit.history.tries import never_started
+from opskit.history.tries import begun_at, never_started
 from opskit.support.airflow.releases import release_of
 from opskit.support.errors import InputError
 
@@ -32,7 +32,7 @@ def _active(h: History) -> pd.DataFrame:
     is_open = tries.ended_at.isna() & tries.state.isin(_ACTIVE_STATES)
     freed = tries.ended_at.fillna(lookup(tries[tries.ended_at.isna()], h.runs, RUN_KEY, "ended_at"))
     tries = tries.assign(
-        took=tries.queued_at.fillna(tries.started_at),
+        took=begun_at(tries),
         freed=freed.mask(is_open, h.as_of),
         slots=tries.pool_slots.fillna(1).astype("int64"),
         is_open=is_open,

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.runs.graph import is_approval, is_sensor
-from opskit.analysis.runs.view import RELEASED_BY_FIRST, rows_in
+from opskit.analysis.runs.view import rows_in
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, stack
 from opskit.history.instants import SECOND, floats, micros
 from opskit.history.schema import FINAL_STATES, INSTANCE_KEY, OPEN_RUN_STATES, RUN_KEY, RUN_TASK, TASK_KEY
-from opskit.history.tries import ended_the_task, never_started
-from opskit.scheduler.rules import WAITS_FOR_NONE
+from opskit.history.tries import begun_at, ended_the_task, never_started
+from opskit.scheduler.rules import RELEASED_BY_FIRST, WAITS_FOR_NONE
 from opskit.support.airflow.loops import PASS
 
 # No scheduler acts faster than this, so a shorter span is no wait.
@@ -114,12 +114,10 @@ def _until_queued(
     idle = instances[has_no_try | (instances.state == "up_for_retry")]
     idle = idle[lookup(idle, runs, RUN_KEY, "state") != "queued"]
     settled = np.where(idle.state.isin(FINAL_STATES), floats(idle.ended_at), np.nan)
-    begun = floats(tries.queued_at.fillna(tries.started_at))
+    begun = floats(begun_at(tries))
     until = np.concatenate([begun, np.fmin(settled, run_end[places(idle, runs, RUN_KEY)])])
     rows = pd.concat([tries, idle[list(tries)]], ignore_index=True)
-    is_last = np.ones(len(rows), bool)
-    if len(failed := tries[tries.state == "failed"]):
-        is_last[failed.index] = ended_the_task(failed, tries, runs, h.tasks)
+    is_last = np.append(ended_the_task(tries, tries, runs, h.tasks), np.ones(len(idle), bool))
 
     instance = places(rows, instances, INSTANCE_KEY)
     order = np.lexsort((np.arange(len(rows)) >= len(tries), until, instance))

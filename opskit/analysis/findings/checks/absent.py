@@ -83,7 +83,8 @@ def _missing(evidence: Evidence, dag: Dag, period: Period) -> Iterator[MissingRu
     first = schedules.first_owed(dag.dag_id, still_open[0])
     # A pause is someone's decision. In case it was a slip, it is told when it first costs a run or holds another DAG.
     is_old = first < period.new_since or rows_of(evidence.h.runs, dag.dag_id).empty
-    if dag.is_paused and is_old and not _is_awaited(evidence, dag.dag_id):
+    sensors = (chain for chain in evidence.live_chains if chain.wait.reason == "upstream_dag")
+    if dag.is_paused and is_old and not any((dag.dag_id, None) in chain.runs for chain in sensors):
         return
     is_meant = dag.is_paused or absences.held_back(dag, still_open[0]) is not None
     reason = absences.of_lapse(dag, still_open[0])
@@ -102,20 +103,12 @@ def _missing(evidence: Evidence, dag: Dag, period: Period) -> Iterator[MissingRu
 def _asked_for(evidence: Evidence, dag_id: str, lapses: list[Lapse]) -> tuple[Lapse, ...]:
     if not lapses:
         return ()
-    absent = filter(None, (chain.absent_run for chain in _live_chains(evidence)))
+    absent = filter(None, (chain.absent_run for chain in evidence.live_chains))
     if not (dates := {run.date for run in absent if run.dag_id == dag_id and run.date}):
         return ()
     # With data intervals, a run's logical date is the due time of the run before it.
     due = rows_of(evidence.h.runs, dag_id, run_type="scheduled").due_at
     return tuple(lapse for lapse in lapses if not dates.isdisjoint([due[due < lapse.due[0]].max(), *lapse.due]))
-
-
-def _is_awaited(evidence: Evidence, dag_id: str) -> bool:
-    return any(chain.wait.reason == "upstream_dag" and (dag_id, None) in chain.runs for chain in _live_chains(evidence))
-
-
-def _live_chains(evidence: Evidence) -> Iterator[Chain]:
-    return (chain for chain in evidence.chains.every if chain.wait.dag_id not in evidence.fleet.switched_off)
 
 
 def _gone(evidence: Evidence, dag: Dag) -> Iterator[DagGone]:

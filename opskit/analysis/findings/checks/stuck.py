@@ -149,8 +149,7 @@ def _later_runs(h: History, run: Run) -> pd.DataFrame:
 
 
 def _deadlocks(evidence: Evidence, tasks: dict[Pending, Chain | None]) -> Iterator[Deadlock]:
-    live = (chain for chain in evidence.chains.every if chain.wait.dag_id not in evidence.fleet.switched_off)
-    for links, waits in grouped((frozenset(chain.cycle), chain.wait) for chain in live if chain.cycle).items():
+    for links, waits in grouped((frozenset(c.cycle), c.wait) for c in evidence.live_chains if c.cycle).items():
         cycle = evidence.chains.of(min((link.wait for link in links), key=lambda wait: str(wait[:3]))).cycle
         since, first = max(link.wait.since for link in cycle), cycle[0].wait
         # Runs and tasks are not read at one instant, so a cycle that has only just closed may not be real.
