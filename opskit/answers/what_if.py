@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from math import isfinite
 from numbers import Real
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import pandas as pd
 
@@ -42,7 +42,6 @@ def what_if(
     `pools` gives slots. `shift` moves a DAG's schedule, as in {"etl": "-30m"}. `speed` makes a DAG or "dag.task" so
     many times as fast. The rest set Airflow's limits of the same names. The result's `coverage` says what was assumed.
     """
-    evidence = evidence_of(h)
     given = {
         "pools": pools,
         "shift": shift,
@@ -51,10 +50,20 @@ def what_if(
         "max_active_tasks": max_active_tasks,
         "max_active_tis_per_dag": max_active_tis_per_dag,
     }
+    return simulate(h, given).history
+
+
+class Simulation(NamedTuple):
+    history: History
+    assumptions: list[str]
+
+
+def simulate(h: History, given: Mapping[str, object]) -> Simulation:
+    evidence = evidence_of(h)
     alteration, replay = _alteration(h, given), Replay(h, evidence.fleet, evidence.waits, h.runs)
-    result = altered(h, replay, alteration)
+    result, assumptions = altered(h, replay, alteration), list(what_was_assumed(h, replay))
     source = replace(h.source, url=None, what_if="; ".join(filter(None, [h.source.what_if, described(alteration)])))
-    return result.relabelled(source=source, coverage=result.coverage.noting(*what_was_assumed(h, replay)))
+    return Simulation(result.relabelled(source=source, coverage=result.coverage.noting(*assumptions)), assumptions)
 
 
 def _alteration(h: History, given: Mapping[str, object]) -> Alteration:

@@ -59,6 +59,7 @@ def write(path: Path, h: History, logs: Mapping[TryKey, Log]) -> Path:
         "tables": list(tables),
         "slas": [asdict(sla) for sla in h.slas],
         "bookmark": h.bookmark,
+        "really_due": h.really_due,
         "gap_rules": [asdict(rule) for rule in h.gap_rules],
         "outline": outline and outline.coverage.to_json(),
         "logs": [{"try": key, **asdict(log)} for key, log in logs.items()],
@@ -106,6 +107,7 @@ def read(path: Path, history: type[History]) -> History:
             gap_rules=tuple(GapRule(**rule) for rule in manifest.get("gap_rules", ())),
             outline=outline,
             bookmark=Bookmark(*mark) if (mark := manifest.get("bookmark")) else None,
+            really_due=manifest.get("really_due", {}),
             **tables,
         )
     except (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
@@ -69,6 +69,8 @@ class History:
     is_outline: bool = False
     loader: Callable[..., History] | None = None
     bookmark: incident_file.Bookmark | None = None
+    # In a what-if: by DAG and run, when each run that it delayed or lost was really due, in microseconds.
+    really_due: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         tables = {name: conform(getattr(self, name), columns) for name, columns in TABLES.items()}

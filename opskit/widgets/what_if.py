@@ -8,9 +8,8 @@ import pandas as pd
 
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.review import compare
-from opskit.analysis.slas.targets import Slas
 from opskit.answers.troubles import evidence_of
-from opskit.answers.what_if import what_if
+from opskit.answers.what_if import Simulation, simulate
 from opskit.history import History, Window
 from opskit.plots.landings import plot_landings
 from opskit.support.errors import InputError
@@ -50,7 +49,8 @@ def panel(loaded: Loaded, since: pd.Timestamp, change: str, name: str, value: st
     if not (name.strip() and value.strip()):
         yield note("Name what to change and its new value. The period's own runs are then played again with it.")
         return
-    then, results_then = loaded.once(_simulate, loaded.slas, since, change, name, value)
+    then, assumptions = loaded.once(_simulate, since, change, name, value)
+    results_then = evidence_of(then, loaded.slas).sla_results
     was, would_be = (
         rows[rows.deadline.between(since, then.as_of)] for rows in (loaded.evidence.sla_results, results_then)
     )
@@ -68,13 +68,8 @@ def panel(loaded: Loaded, since: pd.Timestamp, change: str, name: str, value: st
         yield "No run would have landed at another time."
     for series in misses.index[misses.index.isin(changed.index) | misses.dag_id.isin(landings.dag_id)][:1]:
         yield from _before_and_after(then, was[was.series == series], would_be[would_be.series == series])
-    yield from (note(text) for text in then.coverage.notes if text not in loaded.once(_notes_of_any_replay))
+    yield from map(note, assumptions)
     yield code(f"opskit.what_if(h, {change}={ {name.strip(): _literal(value.strip())}!r})")
-
-
-def _notes_of_any_replay(real: Evidence) -> set[str]:
-    """They are about the source, its health and its import errors, none of which is shown here."""
-    return set(real.h.at(real.h.as_of - pd.Timedelta(seconds=1)).coverage.notes)
 
 
 def _before_and_after(then: History, was: pd.DataFrame, rows: pd.DataFrame) -> Parts:
@@ -99,12 +94,8 @@ def _choices(h: History, change: str) -> dict[str, object]:
     return dict((tasks if change in tasks else dags)[change])
 
 
-def _simulate(
-    evidence: Evidence, slas: Slas, since: pd.Timestamp, change: str, name: str, value: str
-) -> tuple[History, pd.DataFrame]:
+def _simulate(evidence: Evidence, since: pd.Timestamp, change: str, name: str, value: str) -> Simulation:
     try:
-        simulated = what_if(evidence.h.within(Window(since - _RUN_UP)), **{change: {name: value}})  # type: ignore[arg-type]
+        return simulate(evidence.h.within(Window(since - _RUN_UP)), {change: {name: value}})
     except InputError as error:
         raise error.__cause__ or error from None
-    then = evidence_of(simulated, slas)
-    return then.h, compare.sla_results(evidence, then)

@@ -1,4 +1,5 @@
 import datetime as dt
+import random
 
 import pandas as pd
 import pytest
@@ -207,3 +208,41 @@ def test_each_kind_of_fix_has_a_gain(company):
     assert gains["parse"] == "Passing first time would have saved 2 of 2 misses."
     assert gains["geocode"] == "Passing first time would have landed 4 more runs."
     assert gains["build_features"].startswith("Its earlier speed would have landed 6 runs 29 min earlier")
+
+
+def decided(h, *slas):
+    rows = opskit.sla_status(h, slas)
+    return rows[rows.deadline.between(at("2026-01-06 00:00"), at("2026-01-14 12:00"))]
+
+
+@pytest.mark.parametrize("dag_id", ["etl", "mart"])
+@pytest.mark.parametrize("shifts", [["3h"], ["90m", "90m"], ["5h", "-2h"]])
+def test_a_run_moved_past_its_time_of_day_misses_it_and_is_not_early_for_the_next(h, dag_id, shifts, tmp_path):
+    sla, then = Sla(dag_id, finish_by="04:00"), h
+    for shift in shifts:
+        then = opskit.what_if(then, shift={"etl": shift})
+    assert set(decided(h, sla).status) == {"met"}
+    for simulated in (then, opskit.load(then.save(tmp_path / "then"))):
+        rows = decided(simulated, sla)
+        assert list(rows.status) == ["missed"] * 9
+        assert list(rows.run_id) == list(decided(h, sla).run_id)
+        assert set(rows.late_by) == {minutes(110 if dag_id == "etl" else 115)}
+
+
+@pytest.mark.parametrize("promise", [{"finish_by": "04:00"}, {"finish_within": "1h"}])
+def test_a_run_that_a_what_if_never_triggers_still_owes_its_deadline(h, promise):
+    rows = decided(opskit.what_if(h, pools={"warehouse": 0}), Sla("mart", **promise))
+    assert set(rows.status) == {"missed"} and len(rows) >= 8 and rows.run_id.isna().all()
+
+
+def test_a_later_start_with_nothing_in_its_way_never_saves_a_deadline():
+    chance, s = random.Random(1), Scenario().dag("etl", "0 2 * * *")
+    for day in DAYS:
+        s.simple_run(f"{day} 02:00", chance.randrange(5, 200))
+    h = history(s)
+    for _ in range(8):
+        sla = Sla("etl", **{chance.choice(["finish_by", "start_by"]): f"{chance.randrange(24)}:30"})
+        then = opskit.what_if(h, shift={"etl": f"{chance.randrange(1, 24 * 60)}m"})
+        real, moved = (decided(one, sla).set_index("deadline").status for one in (h, then))
+        assert list(real.index) == list(moved.index)
+        assert (moved[real == "missed"] == "missed").all() and "unknown" not in set(moved)

@@ -11,9 +11,9 @@ import pandas as pd
 from opskit.analysis.predictions.replay import Alteration, Replay
 from opskit.history import History
 from opskit.history.cron import moved_by
-from opskit.history.frames import among, conform, lookup, places, stack
+from opskit.history.frames import among, conform, lookup, places, read_rows, stack
 from opskit.history.instants import micros
-from opskit.history.schema import ATTEMPT_KEY, INSTANCE_KEY, LENGTH, RUN_KEY, RUN_TABLES, TABLES, TASK_KEY, Tables
+from opskit.history.schema import ATTEMPT_KEY, INSTANCE_KEY, LENGTH, RUN_KEY, RUN_TABLES, TABLES, TASK_KEY, Run, Tables
 from opskit.scheduler.tables import tables_of
 
 _KEYS = (RUN_KEY, INSTANCE_KEY, ATTEMPT_KEY)
@@ -39,7 +39,16 @@ def altered(h: History, replay: Replay, alteration: Alteration) -> History:
     tables |= _definitions(h, alteration)
     coverage = replace(h.coverage, until=latest)
     whole = replace(h, as_of=latest, coverage=coverage, loader=None, outline=None, bookmark=None, **tables)
-    return whole.at(earliest)
+    return whole.relabelled(really_due=_really_due(h, whole)).at(earliest)
+
+
+def _really_due(h: History, played: History) -> dict[str, dict[str, int]]:
+    """`h` may be a what-if too, and then knows better for some."""
+    delayed = h.runs[h.runs.due_at.notna() & ~(lookup(h.runs, played.runs, RUN_KEY, "due_at") <= h.runs.due_at)]
+    found = {dag_id: dict(runs) for dag_id, runs in h.really_due.items()}
+    for run in read_rows(delayed[delayed.run_type != "backfill"], Run):
+        found.setdefault(run.dag_id, {}).setdefault(run.run_id, micros(run.due_at))
+    return found
 
 
 def _with_the_rest_of_their_columns(h: History, played: Tables) -> Tables:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import pandas as pd
 
-from opskit.analysis.evidence import Evidence
 from opskit.history import History
 from opskit.history.frames import lookup
 from opskit.history.schema import RUN_KEY
-from opskit.history.times import ONE_DAY
 
 _NOTICEABLE = pd.Timedelta(seconds=5)
-_DEADLINE = ["series", "deadline"]
 
 
 def landings(real: History, simulated: History, since: pd.Timestamp) -> pd.DataFrame:
@@ -52,37 +49,3 @@ def misses(real: pd.DataFrame, simulated: pd.DataFrame) -> pd.DataFrame:
     table = counted(real)
     table = table.assign(missed_then=counted(simulated).missed.reindex(table.index, fill_value=0))
     return table.loc[(table.missed - table.missed_then).abs().sort_values(ascending=False, kind="stable").index]
-
-
-def sla_results(real: Evidence, simulated: Evidence) -> pd.DataFrame:
-    """The what-if's results, with each run held to the deadline that it really had."""
-    results = simulated.sla_results
-    results = _replaced(results, _slipped(real.sla_results, results, simulated.h.as_of))
-    return _replaced(results, _never_made(real.sla_results, simulated.h))
-
-
-def _slipped(real: pd.DataFrame, simulated: pd.DataFrame, now: pd.Timestamp) -> pd.DataFrame:
-    """A run that slips past its time of day has missed it, and is not early for the next day's."""
-    run = ["series", "run_id"]
-    by_the_clock = real[real.run_id.notna() & real.target.map(lambda target: bool(target.promise.cron)).astype(bool)]
-    pairs = by_the_clock[[*run, "deadline"]].merge(simulated, on=run, suffixes=("", "_then"))
-    nearest_first = (pairs.deadline - pairs.deadline_then).abs().sort_values().index
-    pairs = pairs.loc[nearest_first].drop_duplicates(_DEADLINE)
-    moved = pairs[(pairs.deadline < pairs.deadline_then) & (pairs.status != "unknown") & (pairs.deadline < now)]
-    is_met = moved.reached_at <= moved.deadline
-    return moved.assign(
-        status=is_met.map({True: "met", False: "missed"}),
-        late_by=(moved.reached_at.fillna(now) - moved.deadline).mask(is_met),
-    )
-
-
-def _never_made(real: pd.DataFrame, simulated: History) -> pd.DataFrame:
-    """A DAG that the change keeps from running at all has no first run to be judged from, yet owes its deadlines."""
-    owed = real[real.run_id.notna() & real.deadline.between(simulated.coverage.since + ONE_DAY, simulated.as_of)]
-    lost = owed[~owed.dag_id.isin(simulated.runs.dag_id) & owed.status.isin(["met", "missed"])]
-    return lost.assign(status="missed", outcome="no_run", reached_at=lost.reached_at.mask(lost.reached_at.notna()))
-
-
-def _replaced(results: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    is_old = pd.MultiIndex.from_frame(results[_DEADLINE]).isin(pd.MultiIndex.from_frame(rows[_DEADLINE]))
-    return pd.concat([results[~is_old], rows[results.columns]], ignore_index=True) if len(rows) else results

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.schedules.timetables import Schedules, Unscheduled
+from opskit.analysis.schedules.timetables import Schedules
 from opskit.analysis.slas.milestones import Milestones
 from opskit.analysis.slas.targets import Target
 from opskit.history import History
 from opskit.history.cron import tick_instants
 from opskit.history.instants import NEVER, instant, instants, moments
 from opskit.history.schema import Dag
+from opskit.history.times import ONE_DAY
 
 NO_RUN = -1
 _NO_DOUBT = np.array(None)
@@ -61,16 +62,27 @@ def deadlines(h: History, dag: Dag, schedules: Schedules, target: Target, milest
     elif target.promise.name == "max_duration":
         found = _of_running_time(target, milestones, runs)
     else:
-        found = _from_due_times(target, milestones, runs, schedules.unscheduled[target.dag_id])
+        found = _from_due_times(target, milestones, runs, _never_made(h, dag, schedules, milestones))
     owes_runs = target.is_named or (dag.is_active and not dag.is_paused)
     return found if owes_runs else found.only(found.run != NO_RUN)
 
 
-def _from_due_times(target: Target, milestones: Milestones, runs: np.ndarray, absent: Unscheduled) -> Deadlines:
+def _is_timed(dag: Dag) -> bool:
+    return dag.schedule_kind not in ("none", "asset")
+
+
+def _never_made(h: History, dag: Dag, schedules: Schedules, milestones: Milestones) -> np.ndarray:
+    """When the runs that were owed were due. One that a what-if has yet to trigger may still come, for a day."""
+    if not _is_timed(dag) and (lost := milestones.lost.get(dag.dag_id)) is not None:
+        return np.asarray(lost[lost < instant(h.as_of - ONE_DAY)])
+    absent = schedules.unscheduled[dag.dag_id]
+    return np.asarray(absent.due[absent.is_certain & (absent.stand_in < 0)])
+
+
+def _from_due_times(target: Target, milestones: Milestones, runs: np.ndarray, owed: np.ndarray) -> Deadlines:
     length, due = np.timedelta64(target.promise.length, "us"), milestones.due_at[runs]
     reached_at, doubt = milestones.reached(target.promise)
     answered = Deadlines(due + length, due, runs, reached_at[runs], np.where(np.isnat(due), "undated", doubt[runs]))
-    owed = absent.due[absent.is_certain & (absent.stand_in < 0)]
     return Deadlines.joined([answered, Deadlines.unanswered(owed + length, owed)]) if len(owed) else answered
 
 
@@ -90,16 +102,19 @@ def _of_running_time(target: Target, milestones: Milestones, runs: np.ndarray) -
 
 
 class _ByTheClock:
-    """A time of day judges the run that was due since the deadline before it."""
+    """A time of day judges the run that was due since the deadline before it.
+
+    In a what-if that is when it was really due, or a run that slips past one deadline would be early for the next.
+    """
 
     def __init__(self, h: History, dag: Dag, schedules: Schedules, target: Target, milestones: Milestones) -> None:
         self._dag, self._schedules, self._target, self._milestones = dag, schedules, target, milestones
         self._since, self._as_of = instant(h.coverage.since), instant(h.as_of)
         self._reached_at, self._doubt = milestones.reached(target.promise)
-        self._is_timed = dag.schedule_kind not in ("none", "asset")
+        self._is_timed = _is_timed(dag)
 
     def deadlines(self, cron: str, runs: np.ndarray) -> Deadlines:
-        dag, target = self._dag, self._target
+        dag, target, milestones = self._dag, self._target, self._milestones
         ticks, edges = _spans(cron, target.zone, self._since, self._as_of, target.promise.is_about_start)
         due, run, is_certain = self._owed(runs, ticks)
         stops = due.searchsorted(edges)
@@ -118,18 +133,25 @@ class _ByTheClock:
         due_at = np.append(due, NEVER)[np.where(has_due, last, -1)]
         next_at = np.append(ticks[2:], ticks[-1])
         is_judged = has_due | ~(bool(is_computed) | (found.at < instant(dag.starts_at)))
-        return self._with_stand_ins(found.only(is_judged), due_at[is_judged], next_at[is_judged], runs)
+        spans = (edges.searchsorted(at[runs], "right") for at in (milestones.due_at, milestones.really_due_at))
+        in_their_spans = runs[np.equal(*spans)]
+        return self._with_stand_ins(found.only(is_judged), due_at[is_judged], next_at[is_judged], in_their_spans)
 
     def _owed(self, runs: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The due times in order, the run for each, and whether one was certainly owed."""
         milestones = self._milestones
         runs = runs[~np.isnat(milestones.due_at[runs]) & (milestones.is_scheduled[runs] | (not self._is_timed))]
-        due, is_certain = milestones.due_at[runs], np.ones(len(runs), bool)
+        due, dag_id = milestones.really_due_at[runs], self._dag.dag_id
         if self._is_timed:
-            absent = self._schedules.between(self._dag.dag_id, ticks[0], ticks[-1])
-            unfilled = ~np.isin(absent.due, due)
-            due, is_certain = np.append(due, absent.due[unfilled]), np.append(is_certain, absent.is_certain[unfilled])
-            runs = np.append(runs, np.full(unfilled.sum(), NO_RUN))
+            shift = (milestones.due_at[runs] - due).max(initial=np.timedelta64(0, "us"))
+            absent = self._schedules.between(dag_id, ticks[0] + shift, ticks[-1] + shift)
+            unfilled = ~np.isin(absent.due, milestones.due_at[runs])
+            lacking, is_owed = absent.due[unfilled] - shift, absent.is_certain[unfilled]
+        else:
+            lacking = milestones.lost.get(dag_id, due[:0])
+            is_owed = np.ones(len(lacking), bool)
+        due, is_certain = np.append(due, lacking), np.append(np.ones(len(runs), bool), is_owed)
+        runs = np.append(runs, np.full(len(lacking), NO_RUN))
         order = due.argsort(kind="stable")
         return due[order], runs[order], is_certain[order]
 

@@ -12,7 +12,7 @@ from opskit.analysis.runs.graph import is_sensor, upstream_tasks
 from opskit.analysis.schedules.timetables import Schedules
 from opskit.history import History
 from opskit.history.frames import among, lookup, stack
-from opskit.history.instants import instants
+from opskit.history.instants import instant, instants
 from opskit.history.schema import (
     DONE_STATES,
     FAILED_STATES,
@@ -47,6 +47,7 @@ class Milestones:
         frame = self.frame = stack(part.astype({"dag_id": "category", "task_id": object}) for part in parts)
         self._places = frame.fillna({"task_id": ""}).groupby(TASK_KEY).indices
         self.due_at, self.started_at = instants(frame.due_at), instants(frame.started_at)
+        self.really_due_at, self.lost = _before_the_what_if(h, frame)
         self.finished_at, self.stopped_at = instants(frame.finished_at), instants(frame.stopped_at)
         self.running_time = frame.running_time.to_numpy("m8[us]")
         self.is_open, self.is_excused = frame.is_open.to_numpy(bool), frame.is_excused.to_numpy(bool)
@@ -63,6 +64,17 @@ class Milestones:
     def reached(self, promise: Promise) -> tuple[np.ndarray, np.ndarray]:
         """When the promised thing happened in each run, and the doubt about that."""
         return (self.started_at, self.start_doubt) if promise.is_about_start else (self.finished_at, self.finish_doubt)
+
+
+def _before_the_what_if(h: History, rows: pd.DataFrame) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """When each of `rows` was really due, if that was earlier; and by DAG, when the runs that it lacks were."""
+    if not h.really_due:
+        return instants(rows.due_at), {}
+    moved = [(dag_id, run_id, due) for dag_id, runs in h.really_due.items() for run_id, due in runs.items()]
+    real = pd.DataFrame(moved, columns=[*RUN_KEY, "due_at"]).astype({"due_at": "M8[us]"})
+    lost = real[~among(real, h.runs, RUN_KEY) & real.due_at.between(instant(h.coverage.since), instant(h.as_of))]
+    really_due = np.fmin(instants(rows.due_at), instants(lookup(rows, real, RUN_KEY, "due_at")))
+    return really_due, {dag_id: instants(due) for dag_id, due in lost.groupby("dag_id").due_at}
 
 
 def _judged_runs(h: History, schedules: Schedules, dag_ids: Collection[str]) -> pd.DataFrame:
