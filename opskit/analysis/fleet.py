@@ -65,6 +65,13 @@ class Fleet:
         copies = self._h.task_instances[self._h.task_instances.map_index == 0]
         return set(zip(copies.dag_id.tolist(), copies.task_id.tolist(), strict=True))
 
+    @cached_property
+    def born_at(self) -> dict[str, pd.Timestamp]:
+        """When Airflow first had each DAG, where a store or the DAG's first version tells."""
+        first = self._h.dag_versions[self._h.dag_versions.version == 1]
+        seen = {dag.dag_id: dag.first_seen_at for dag in self.dags.values() if dag.first_seen_at}
+        return seen | dict(zip(first.dag_id, first.created_at, strict=True))
+
     def dags_in(self, file: str) -> tuple[str, ...]:
         """Airflow 3 names a broken file relative to its bundle, and a DAG's file in full."""
         return tuple(dag.dag_id for dag in self.dags.values() if f"/{dag.file}".endswith(f"/{file}"))

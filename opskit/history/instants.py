@@ -9,6 +9,10 @@ SECOND = 1_000_000
 NEVER = np.datetime64("NaT", "us")
 # Airflow's machines may differ by this much, and record an effect before its cause.
 CLOCK_SKEW = 2 * SECOND
+# The scheduler takes up to this long to pass on a slot that was freed, or to see that a task may go.
+HANDOVER = 30 * SECOND
+# Every task takes a few seconds to be picked up.
+ROUTINE = 10 * SECOND
 
 
 def instants(times: pd.Series | pd.DatetimeIndex) -> np.ndarray:

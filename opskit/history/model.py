@@ -156,7 +156,8 @@ class History:
         unborn = tuple(sorted({*self.coverage.not_yet_on_record, *first_due.index[first_due > then]}))
         coverage = replace(self.coverage, until=then, not_yet_on_record=unborn, is_rewound=True)
         coverage = coverage.noting(_CARRIED_BACK, _NOT_REWOUND)
-        return replace(self, as_of=then, coverage=coverage, **rewind(self.tables, then))
+        tables = rewind(self.tables, then, lacks_pokes=coverage.lacks_pokes)
+        return replace(self, as_of=then, coverage=coverage, **tables)
 
     def within(self, window: Window) -> History:
         """The part of this History that `window` asks for."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import pandas as pd
 
 from opskit.history.frames import among, fill, lookup, rows_of, stack
+from opskit.history.instants import HANDOVER, ROUTINE, length_of
 from opskit.history.schema import (
     DEFINITION_TABLES,
+    DONE_STATES,
     FINAL_STATES,
     INSTANCE_KEY,
     INSTANT_OPERATORS,
@@ -15,7 +17,7 @@ from opskit.history.schema import (
     TASK_KEY,
     Tables,
 )
-from opskit.history.tries import before_clear, begun_at, ended_the_task, erased_by_clear
+from opskit.history.tries import before_clear, begun_at, ended_the_task, erased_by_clear, is_sensor
 
 
 def definition_at(current: pd.DataFrame, past: pd.DataFrame, then: pd.Timestamp) -> pd.DataFrame:
@@ -35,7 +37,7 @@ def definition_of(tables: Tables, name: str, dag_id: str, then: pd.Timestamp | N
     return current if pd.isna(then) else definition_at(current, past[past.dag_id == dag_id], then)
 
 
-def rewind(tables: Tables, then: pd.Timestamp) -> Tables:
+def rewind(tables: Tables, then: pd.Timestamp, *, lacks_pokes: bool) -> Tables:
     tables = tables | {name: definition_at(tables[name], tables[f"past_{name}"], then) for name in DEFINITION_TABLES}
     runs, erased = _runs_that_existed(tables, then)
     kept = runs[~erased]
@@ -43,6 +45,9 @@ def rewind(tables: Tables, then: pd.Timestamp) -> Tables:
     tries = _tries_as_they_stood(attempts, then)
     instances_then = _instances_as_they_stood(instances, attempts, tries, runs, tables["tasks"], then)
     runs, instances_then = _runs_as_they_stood(runs, erased, instances, instances_then, attempts, then)
+    if lacks_pokes:
+        was_poking = _between_pokes(instances_then, instances, runs, tables["edges"], then)
+        instances_then["state"] = fill(instances_then.state, was_poking, "up_for_reschedule")
     dags = tables["dags"]
     dags = dags[~(dags.first_seen_at > then) | dags.dag_id.isin(runs.dag_id)]
     dates = {name: _known_by(dags[name], then) for name in ("next_due_at", "last_parsed_at", "first_seen_at")}
@@ -157,6 +162,19 @@ def _runs_as_they_stood(
     task_state = fill(task_state, left & instances.operator.isin(INSTANT_OPERATORS), "success")
     task_state = fill(task_state, left & among(instances, runs[fell_short], RUN_KEY), "upstream_failed")
     return runs, instances.assign(state=task_state)
+
+
+def _between_pokes(
+    instances: pd.DataFrame, now: pd.DataFrame, runs: pd.DataFrame, edges: pd.DataFrame, then: pd.Timestamp
+) -> pd.Series:
+    """The sensors that had long been ready, and of which the source has only a later poke."""
+    now = now[is_sensor(now) & (now.state != "running") & (now.duration < length_of(ROUTINE))]
+    long_ago, sensors = then - length_of(HANDOVER), instances[instances.state == "none"]
+    sensors = sensors[among(sensors, now, INSTANCE_KEY) & among(sensors, runs[runs.started_at < long_ago], RUN_KEY)]
+    needs = sensors[RUN_TASK].merge(edges[edges.kind == "task"])
+    undone = instances[~instances.state.isin(DONE_STATES) | (instances.ended_at >= long_ago)]
+    unready = needs[among(needs.assign(task_id=needs.upstream_task_id), undone, RUN_TASK)]
+    return (~among(sensors, unready, RUN_TASK)).reindex(instances.index, fill_value=False)
 
 
 def _before_expansion(instances: pd.DataFrame) -> pd.DataFrame:

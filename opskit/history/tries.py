@@ -1,11 +1,29 @@
-"""What the tries of a task instance show about retries and clears."""
+"""What the tries of a task instance show about sensors, retries and clears."""
 
 from __future__ import annotations
 
+import re
+
+import numpy as np
 import pandas as pd
 
 from opskit.history.frames import among, lookup
 from opskit.history.schema import ATTEMPT_KEY, INSTANCE_KEY, INSTANT_OPERATORS, RUN_KEY, TASK_KEY
+
+
+def is_sensor(rows: pd.DataFrame) -> pd.Series:
+    return _has_operator(rows, "sensor")
+
+
+def is_approval(rows: pd.DataFrame) -> pd.Series:
+    """Airflow's operators that put a question to a person."""
+    return _has_operator(rows, "^hitl|^approvaloperator$")
+
+
+def _has_operator(rows: pd.DataFrame, pattern: str) -> pd.Series:
+    operators = rows.operator.array
+    by_code = np.array([*(bool(re.search(pattern, name.lower())) for name in operators.categories), False])
+    return pd.Series(by_code[operators.codes], rows.index)
 
 
 def never_started(instances: pd.DataFrame) -> pd.DataFrame:

@@ -314,3 +314,16 @@ def test_a_task_marked_successful_did_not_finish_when_it_failed():
     s = Scenario().dag().run("02:00", "09:00").task("load", "02:00", "02:10", "failed")
     h = s.task("load", "02:00", "02:10", try_number=1).history("10:00")
     assert result(h, Sla("etl", "load", finish_within="4h")).status == "missed"
+
+
+@pytest.mark.parametrize(("schedule", "run_type"), [("Asset", "asset_triggered"), ("0 5 * * *", "scheduled")])
+@pytest.mark.parametrize("sign", ["store", "first version", "later version", None])
+def test_a_dag_owes_no_time_of_day_from_before_it_existed(schedule, run_type, sign):
+    born = at("04:00")
+    s = Scenario().dag("mart", schedule, first_seen_at=born if sign == "store" else None)
+    number = {"first version": 1, "later version": 2}.get(sign)
+    versions = [{"dag_id": "mart", "version": number, "created_at": born}] * bool(number)
+    h = s.simple_run("05:00", run_type=run_type).history("12:00", "2026-01-12 00:00", dag_versions=versions)
+    rows = opskit.sla_status(h, Sla("mart", finish_by="06:00"))
+    unknown = 0 if sign in ("store", "first version") else 3
+    assert list(rows.status) == ["unknown"] * unknown + ["met", "pending"]

@@ -40,8 +40,8 @@ def test_where_the_time_went(h):
     assert "waiting for pool one_slot (held by contention)" in answer.sentence
     assert "pool no_slots (it has no slots)" in first_run(h, "never_starts")[0].sentence
     _, times = first_run(h, "sensors")
-    assert times["sensor_wait"] + times.get("unknown", 0 * SECOND) > 25 * SECOND
-    assert ("unknown" in times) == h.source.name.startswith("http")
+    assert times["sensor_wait"] > 25 * SECOND
+    assert "unknown" not in times
     answer, times = first_run(h, "waiter")
     assert list(answer.path.task_id) == ["build", "wait", "use"]
     assert "upstream_dag" in times

@@ -17,9 +17,10 @@ from opskit.analysis.predictions.stages import Stage, groups
 from opskit.analysis.runs.view import RunView, run_views, runs_at
 from opskit.analysis.schedules.timetables import Schedules
 from opskit.analysis.waits.chains import Chains
-from opskit.analysis.waits.derive import ROUTINE, Waits
+from opskit.analysis.waits.derive import Waits
 from opskit.history import History
 from opskit.history.frames import among
+from opskit.history.instants import ROUTINE
 from opskit.history.schema import RUN_KEY
 from opskit.scheduler.plan import Hold, Signal
 

@@ -9,16 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.runs.graph import is_approval, is_sensor
 from opskit.analysis.runs.view import rows_in
-from opskit.analysis.waits.derive import ROUTINE, Waits
+from opskit.analysis.waits.derive import Waits
 from opskit.analysis.waits.spans import MOMENT, is_parked, released
 from opskit.analysis.waits.wait import LIMITS
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, rows_of
-from opskit.history.instants import CLOCK_SKEW, SECOND, floats
+from opskit.history.instants import CLOCK_SKEW, ROUTINE, SECOND, floats
 from opskit.history.schema import INSTANCE_KEY, RUN_KEY, TASK_KEY
-from opskit.history.tries import begun_at
+from opskit.history.tries import begun_at, is_approval, is_sensor
 from opskit.scheduler.plan import Signal, Step, Trigger, Work
 
 _MODELLED = (*LIMITS, "past_run")

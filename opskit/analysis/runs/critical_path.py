@@ -13,7 +13,7 @@ from opskit.analysis.runs.view import Done, Instance, RunView, Try
 from opskit.analysis.waits.sensors import Sensors
 from opskit.analysis.waits.wait import Holder, Wait, WaitReason
 from opskit.history import History
-from opskit.history.instants import micros
+from opskit.history.instants import ROUTINE, micros
 from opskit.support.groups import grouped, reachable, reverse
 
 # A sensor that was ready this many times as long as its row shows it running has probably poked before.
@@ -207,19 +207,19 @@ class _Walk:
         if one.start is not None:
             has_failed = one.state == "failed"
             if instance.is_sensor and (one.is_last or not has_failed):
-                self._over_sensing(instance, one.start, Activity.SENSOR_WAIT)
+                self._over_sensing(instance, one.start)
             else:
                 self._back_to(one.start, Activity.FAILED_TRIES if has_failed else Activity.WORK, instance)
         self._back_to(one.begun, Activity.QUEUE, instance)
 
-    def _over_sensing(self, sensor: Instance, start: int, otherwise: Activity) -> None:
-        """The time until the run that it waited for was done belongs to that run, and the rest is `otherwise`."""
+    def _over_sensing(self, sensor: Instance, start: int) -> None:
+        """The time until the run that it waited for was done belongs to that run, and the rest to the sensor."""
         other = self._sensors.awaited(*self._view.run[:2], sensor.task_id) if self._sensors else None
         if not other:
-            self._back_to(start, otherwise, sensor)
+            self._back_to(start, Activity.SENSOR_WAIT, sensor)
             return
         if other.done:
-            self._back_to(max(other.done, start), otherwise, sensor)
+            self._back_to(max(other.done, start), Activity.SENSOR_WAIT, sensor)
         if self._cursor > max(start, self._due):
             self._awaited[sensor] = other.holder
             self._back_to(start, Activity.UPSTREAM_DAG, sensor)
@@ -227,19 +227,21 @@ class _Walk:
     def _over_wait_to_begin(self, instance: Instance, first_try: Try | None, ready: int) -> None:
         if first_try and first_try.number > 1 and first_try is instance.tries[0]:  # its earlier tries are lost
             self._back_to(ready, Activity.UNKNOWN, instance)
-        elif first_try and self._has_lost_pokes(instance, first_try, ready):
-            self._over_sensing(instance, ready, Activity.UNKNOWN)
+        elif self._has_lost_pokes(instance, first_try, ready):
+            self._over_sensing(instance, ready)
         elif (restart := self._run_start()) and restart > ready:
             self._back_to(restart, Activity.SCHEDULING, instance)
             self._back_to(ready, Activity.CLEARED_WAIT, instance)
         else:
             self._back_to(ready, Activity.SCHEDULING, instance)
 
-    def _has_lost_pokes(self, instance: Instance, first_try: Try, ready: int) -> bool:
+    def _has_lost_pokes(self, instance: Instance, first_try: Try | None, ready: int) -> bool:
+        if not first_try:
+            return instance.state == "up_for_reschedule"
         if not (instance.is_sensor and self._h.coverage.lacks_pokes and first_try.queued is not None):
             return False
         running = (first_try.end or self._end) - (first_try.start or self._end)
-        return self._cursor - ready > _LOST_POKES_FACTOR * running
+        return self._cursor - ready > max(_LOST_POKES_FACTOR * running, ROUTINE)
 
     def _over_start_of_run(self) -> None:
         run = self._view.run

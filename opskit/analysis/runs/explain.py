@@ -36,6 +36,7 @@ class Note(Enum):
     TASKS_CHANGED = auto()
     CLEARED = auto()
     UNRECORDED_TIME = auto()
+    LOST_POKES = auto()
     NO_GRAPH = auto()
     NO_DUE_TIME = auto()
     NO_USUAL = auto()
@@ -239,6 +240,9 @@ def _notes(path: CriticalPath, good: list[RunView]) -> Iterator[Note]:
         yield Note.CLEARED
     if path.spent_on(Activity.UNKNOWN):
         yield Note.UNRECORDED_TIME
+    sensing = ((part.start, part.instance.tries) for part in path.spent_on(Activity.SENSOR_WAIT) if part.instance)
+    if any(not tries or start < tries[0].begun for start, tries in sensing):
+        yield Note.LOST_POKES
     if view.tasks and not view.rules:
         yield Note.NO_GRAPH
     if view.run.due_at is None:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
-import numpy as np
 import pandas as pd
 
 from opskit.history import History
@@ -50,21 +48,6 @@ def in_order(upstream: Mapping[str, list[str]]) -> list[str]:
         return list(TopologicalSorter(upstream).static_order())
     except CycleError:
         return list(upstream)
-
-
-def is_sensor(rows: pd.DataFrame) -> pd.Series:
-    return _has_operator(rows, "sensor")
-
-
-def is_approval(rows: pd.DataFrame) -> pd.Series:
-    """Airflow's operators that put a question to a person."""
-    return _has_operator(rows, "^hitl|^approvaloperator$")
-
-
-def _has_operator(rows: pd.DataFrame, pattern: str) -> pd.Series:
-    operators = rows.operator.array
-    by_code = np.array([*(bool(re.search(pattern, name.lower())) for name in operators.categories), False])
-    return pd.Series(by_code[operators.codes], rows.index)
 
 
 def groups_of(h: History, dag_id: str, task_ids: Iterable[str]) -> dict[str, list[str]]:

@@ -14,12 +14,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.runs.graph import is_sensor
 from opskit.analysis.runs.luck import chance_of_at_least, chance_of_rise, is_worth_telling
 from opskit.history import History
 from opskit.history.frames import among, frame_of, in_key_order, lookup, read_rows
 from opskit.history.schema import INSTANCE_KEY, RUN_KEY, TASK_KEY, Count, Span, Text, Time
-from opskit.history.tries import ended_the_task
+from opskit.history.tries import ended_the_task, is_sensor
 
 LEAST_BEFORE, LEAST_AFTER = 5, 3
 LEAST_FACTOR, OUTLIER_FACTOR = 1.25, 2.0

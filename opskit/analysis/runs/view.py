@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.runs.graph import graph_of, graphs_in, is_sensor
+from opskit.analysis.runs.graph import graph_of, graphs_in
 from opskit.history import History
 from opskit.history.frames import among, places, read_rows, rows_of
 from opskit.history.instants import SECOND, instant, instants, micros
 from opskit.history.schema import FAILED_STATES, FINAL_STATES, INSTANCE_KEY, OPEN_RUN_STATES, RUN_KEY, Run
-from opskit.history.tries import ended_the_task, never_started
+from opskit.history.tries import ended_the_task, is_sensor, never_started
 from opskit.scheduler.rules import RELEASED_BY_FIRST, WAITS_FOR_NONE
 from opskit.support.airflow.loops import PASS
 

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple, get_args
 
 import pandas as pd
 
-from opskit.analysis.runs.graph import is_sensor, upstream_tasks
+from opskit.analysis.runs.graph import upstream_tasks
 from opskit.analysis.waits.chains import Chain, Chains
 from opskit.analysis.waits.wait import PLAIN_REASONS
 from opskit.history import History
 from opskit.history.frames import among, fill, read_rows
 from opskit.history.schema import RUN_KEY
+from opskit.history.tries import is_sensor
 from opskit.support.groups import grouped, reachable
 
 # In the order in which they explain a delay.

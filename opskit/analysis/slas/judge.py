@@ -105,6 +105,9 @@ def judge(
             found[target] = deadlines(h, fleet.dags[target.dag_id], schedules, target, milestones)
         except SeveralRunsError:
             unusable.append((target, "several_runs"))
+    for target in (target for target in found if target.dag_id in fleet.born_at):
+        own = found[target]
+        found[target] = own.only((own.doubt != "not_covered") | (own.at > instant(fleet.born_at[target.dag_id])))
     results = _verdicts(h, found, milestones)
     _name_blockers(h, results, fleet, chains)
     _name_absences(h, results, fleet, absences)

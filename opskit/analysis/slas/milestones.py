@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.fleet import has_tasks
-from opskit.analysis.runs.graph import is_sensor, upstream_tasks
+from opskit.analysis.runs.graph import upstream_tasks
 from opskit.analysis.schedules.timetables import Schedules
 from opskit.history import History
 from opskit.history.frames import among, lookup, stack
@@ -24,7 +24,7 @@ from opskit.history.schema import (
     TASK_KEY,
 )
 from opskit.history.slas import Promise
-from opskit.history.tries import before_clear, erased_by_clear
+from opskit.history.tries import before_clear, erased_by_clear, is_sensor
 from opskit.support.groups import reachable, reverse
 
 Subject = tuple[str, str | None]  # a DAG, and one of its tasks or None for the whole run

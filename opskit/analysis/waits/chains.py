@@ -10,11 +10,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from opskit.analysis.runs.view import Instance, RunView, run_views, runs_at
-from opskit.analysis.waits.derive import HANDOVER, ROUTINE, Waits
+from opskit.analysis.waits.derive import Waits
 from opskit.analysis.waits.spans import only_waits
 from opskit.analysis.waits.wait import LIMITS, PLAIN_REASONS, Holder, Place, Wait
 from opskit.history import History
-from opskit.history.instants import micros
+from opskit.history.instants import HANDOVER, ROUTINE, micros
 from opskit.history.schema import FAILED_STATES
 from opskit.support.groups import grouped, reachable
 

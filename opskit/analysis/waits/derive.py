@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.fleet import Fleet
-from opskit.analysis.runs.graph import is_sensor
 from opskit.analysis.waits import silences
 from opskit.analysis.waits.assets import Assets
 from opskit.analysis.waits.limits import Limits
@@ -21,14 +20,11 @@ from opskit.analysis.waits.spans import MOMENT, Stage, is_parked, spans
 from opskit.analysis.waits.wait import LIMITS, Holder, Wait, WaitReason
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, read_rows
-from opskit.history.instants import SECOND, floats, micros
+from opskit.history.instants import HANDOVER, ROUTINE, floats, micros
 from opskit.history.schema import INSTANCE_KEY, TASK_KEY
+from opskit.history.tries import is_sensor
 
 REASONS: tuple[WaitReason, ...] = get_args(WaitReason)
-# The scheduler takes up to this long to pass on a slot that was freed, or to see that a task may go.
-HANDOVER = 30 * SECOND
-# Every task takes a few seconds to be picked up.
-ROUTINE = 10 * SECOND
 _BEFORE_QUEUE = (Stage.DUE, Stage.READY, Stage.RETRY)
 _LEAST_DAGS_AWAITING_SCHEDULER = 2
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.runs.graph import is_approval
 from opskit.analysis.waits.periods import ALWAYS, Periods
 from opskit.analysis.waits.spans import Stage, defined_as, is_parked
 from opskit.analysis.waits.wait import Holder, Wait, WaitReason
@@ -17,7 +16,7 @@ from opskit.history import History
 from opskit.history.frames import lookup, places, read_rows, stack
 from opskit.history.instants import floats, micros
 from opskit.history.schema import RUN_KEY, RUN_TASK, TASK_KEY, Pool
-from opskit.history.tries import begun_at, never_started
+from opskit.history.tries import begun_at, is_approval, never_started
 from opskit.support.airflow.releases import release_of
 from opskit.support.errors import InputError
 

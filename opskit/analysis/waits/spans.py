@@ -7,13 +7,12 @@ from enum import IntEnum, auto
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.runs.graph import is_approval, is_sensor
 from opskit.analysis.runs.view import rows_in
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, stack
 from opskit.history.instants import SECOND, floats, micros
 from opskit.history.schema import FINAL_STATES, INSTANCE_KEY, OPEN_RUN_STATES, RUN_KEY, RUN_TASK, TASK_KEY
-from opskit.history.tries import begun_at, ended_the_task, never_started
+from opskit.history.tries import begun_at, ended_the_task, is_approval, is_sensor, never_started
 from opskit.scheduler.rules import RELEASED_BY_FIRST, WAITS_FOR_NONE
 from opskit.support.airflow.loops import PASS
 

@@ -13,10 +13,9 @@ from opskit.analysis.findings.finding import Finding, Kind, Period, Severity
 from opskit.analysis.runs.pending import LEAST_WAIT, Pending
 from opskit.analysis.runs.view import RunView
 from opskit.analysis.waits.chains import Chain, Link
-from opskit.analysis.waits.derive import HANDOVER
 from opskit.history import History
 from opskit.history.frames import rows_of
-from opskit.history.instants import micros, moment_of
+from opskit.history.instants import HANDOVER, micros, moment_of
 from opskit.history.schema import Run
 from opskit.support.groups import grouped
 

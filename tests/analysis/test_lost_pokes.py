@@ -1,0 +1,56 @@
+"""Over REST, a sensor that reschedules has only its last poke on record."""
+
+from dataclasses import replace
+
+import pytest
+
+import opskit
+from tests.helpers.scenario import Scenario, at, minutes
+
+
+def nightly(poke="02:39:58", *, lacks_pokes=True):
+    s = Scenario().dag("etl", "0 2 * * *", "prepare >> wait >> load").define("wait", operator="FileSensor")
+    for day in (f"2026-01-{day:02}" for day in range(5, 16)):
+        s.run(f"{day} 02:00", f"{day} 02:50").task("prepare", f"{day} 02:00", f"{day} 02:04")
+        s.task("wait", f"{day} {poke}", f"{day} 02:40").task("load", f"{day} 02:40", f"{day} 02:50")
+    h = s.history("12:00", "2026-01-05 00:00")
+    return h.relabelled(coverage=replace(h.coverage, lacks_pokes=lacks_pokes))
+
+
+def state_of_sensor(h):
+    return h.task_instances.query("task_id == 'wait'").state.iloc[-1]
+
+
+@pytest.mark.parametrize("moment", ["02:05", "02:25", "02:39"])
+def test_in_a_replay_it_is_waiting_for_its_sensor_and_lands_as_usual(moment):
+    then = nightly().at(at(moment))
+    [forecast] = opskit.forecast(then).itertuples()
+    assert (forecast.p10, forecast.p90) == (at("02:50"), at("02:50"))
+    assert opskit.forecast(then).note.isna().all()
+    assert state_of_sensor(then) == "up_for_reschedule"
+    assert opskit.waits(then).query("until.isna()").reason.item() == "sensor"
+    assert opskit.explain(then, "etl").breakdown.set_index("cause").time["sensor_wait"] == at(moment) - at("02:04")
+    assert opskit.findings(then).empty
+
+
+@pytest.mark.parametrize(
+    ("h", "moment"),
+    [
+        (nightly(), "02:02"),
+        (nightly(), "02:04:05"),
+        (nightly(poke="02:30"), "02:25"),
+        (nightly(lacks_pokes=False), "02:25"),
+    ],
+    ids=["not ready", "only just ready", "it keeps its worker", "the source has every poke"],
+)
+def test_no_poke_is_assumed_without_a_sign_of_one(h, moment):
+    assert state_of_sensor(h.at(at(moment))) == "none"
+
+
+def test_explain_and_waits_agree_on_its_time_and_say_how_it_is_known():
+    h = nightly()
+    explanation, wait = opskit.explain(h, "etl"), opskit.waits(h).iloc[-1]
+    assert explanation.breakdown.set_index("cause").time.to_dict() == {"sensor_wait": minutes(36), "work": minutes(14)}
+    assert (wait.reason, wait.since) == ("sensor", at("02:04"))
+    assert "only a sensor's last poke" in str(explanation)
+    assert "poke" not in str(opskit.explain(nightly(poke="02:04"), "etl"))
