@@ -41,12 +41,14 @@ def explain(
     Give a `deadline` that `sla_status` lists to explain the run that had to meet it, and any wait for that run to come.
     The result shows as a sentence and a chart, and has the tables `.path`, `.breakdown` and `.slack`.
     """
-    evidence, at = evidence_of(h, slas), None if deadline is None else parse_moment(deadline, h.timezone)
+    evidence, at = evidence_of(h, slas), None if deadline is None else parse_moment(deadline, h.timezone, h.as_of)
     if at and not run_id:
         results = evidence.sla_results[evidence.sla_results.dag_id == h.dag(dag_id).dag_id]
-        if not (found := read_rows(results[results.deadline == at], SlaResult)):
-            raise InputError(f"{dag_id} has no deadline at {h.format(at, seconds=True)}. `sla_status` lists them.")
-        run_id = found[0].run_id
+        # Deadlines are printed to the minute.
+        if not (found := read_rows(results[results.deadline.dt.floor("min") == at.floor("min")], SlaResult)):
+            raise InputError(f"{dag_id} has no deadline at {h.format(at)}. `sla_status` lists them.")
+        meant = min(found, key=lambda row: (row.deadline != at, row.task_id != task))
+        run_id, at = meant.run_id, meant.deadline
     return Explanation(evidence, dag_id, run_id, task, at)
 
 

@@ -14,7 +14,7 @@ from opskit.analysis.review.contention import contention
 from opskit.analysis.review.fixes import Fix, fixes
 from opskit.analysis.review.gains import Gains
 from opskit.analysis.review.reliability import Figures, Reliability, suggested_deadlines
-from opskit.analysis.runs import trends
+from opskit.analysis.runs.retries import retried_tasks
 from opskit.analysis.slas.targets import Slas
 from opskit.answers.troubles import evidence_of
 from opskit.history import History
@@ -74,7 +74,7 @@ class Review:
     @cached_property
     def flaky(self) -> pd.DataFrame:
         """Every task that retried in the period, those that lost most time first."""
-        return trends.retries(self.history, self.since).sort_values("time_lost", ascending=False, ignore_index=True)
+        return retried_tasks(self.history, self.since).sort_values("time_lost", ascending=False, ignore_index=True)
 
     @cached_property
     def contention(self) -> pd.DataFrame:

@@ -7,7 +7,8 @@ import pandas as pd
 from opskit.analysis.review.contention import Contention
 from opskit.analysis.review.fixes import Fix
 from opskit.analysis.review.reliability import Figures
-from opskit.analysis.runs.trends import Retries, Slowdown
+from opskit.analysis.runs.retries import Retries
+from opskit.analysis.runs.trends import Slowdown
 from opskit.analysis.slas.judge import UNUSABLE
 from opskit.history import History
 from opskit.history.times import format_length

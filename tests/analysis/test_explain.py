@@ -183,3 +183,11 @@ def test_the_breakdown_adds_up_exactly(seed, keep_tries, share):
     assert answer.breakdown.time.sum() == end - at("02:00")
     assert (answer.breakdown.time >= pd.Timedelta(0)).all()
     assert list(answer.stretches.start[1:]) == list(answer.stretches.end[:-1])
+
+
+@pytest.mark.parametrize("typed", ["15 Jan 02:30 UTC", "02:30", "2026-01-15 02:30", "2026-01-15 02:30:17"])
+def test_a_deadline_is_found_as_opskit_prints_it(typed):
+    s = Scenario().dag("etl", None).simple_run("02:00:17", 45, run_type="manual").simple_run("05:00", run_type="manual")
+    h, sla = s.history("06:00"), opskit.Sla("etl", finish_within="30 min")
+    assert "late for 15 Jan 02:30 UTC" in opskit.findings(h, sla).summary.item()
+    assert opskit.explain(h, "etl", deadline=typed, slas=sla).run_id == "manual__01-15T02:00"

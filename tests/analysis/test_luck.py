@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from opskit.analysis.runs import luck, trends
+from opskit.analysis.runs import luck, retries, trends
 from opskit.cli import main
 from tests.bench import accuracy
 from tests.helpers.fleet import fleet, noisy
@@ -75,7 +75,7 @@ def daily(retried, tasks=("load",), lost=7):
 )
 def test_flaky_is_often_lately_and_at_a_cost(retried, lost, found):
     h = daily(retried, lost=lost).history("03:00", "2026-01-01 00:00")
-    assert [(row.retried, row.runs) for row in trends.flaky(h)] == found
+    assert [(row.retried, row.runs) for row in retries.flaky(h)] == found
 
 
 def test_a_fleet_in_which_all_is_flaky_does_not_look_well(monkeypatch, capsys):
@@ -97,7 +97,7 @@ def test_a_mapped_task_is_not_flaky_for_having_many_copies(copies_retried, found
             if index < copies_retried:
                 s.task("load", f"0{hour}:00", f"0{hour}:02", "failed", map_index=index)
             s.task("load", f"0{hour}:07", f"0{hour}:17", map_index=index)
-    assert len(trends.flaky(s.history("05:00"))) == found
+    assert len(retries.flaky(s.history("05:00"))) == found
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.checks.stuck import Stuck
 from opskit.analysis.findings.finding import Finding
 from opskit.analysis.predictions.outlook import RemarkCode
-from opskit.analysis.runs import trends
+from opskit.analysis.runs import retries, trends
 from opskit.analysis.runs.pending import Doing
 from opskit.analysis.schedules.absences import AbsenceCode
 from opskit.analysis.slas.blockers import BlockingState
@@ -62,7 +62,7 @@ def test_a_whole_report_works_each_part_out_once(company, monkeypatch):
 
 def test_alerts_do_not_look_for_slow_or_flaky_tasks(company, monkeypatch):
     monkeypatch.delattr(trends, "durations")
-    monkeypatch.delattr(trends, "retries")
+    monkeypatch.delattr(retries, "flaky")
     assert list(incident_topics(situation_of(Evidence(company))))
 
 

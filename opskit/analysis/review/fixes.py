@@ -11,7 +11,8 @@ import pandas as pd
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.failures import Failure
 from opskit.analysis.review.contention import Contention
-from opskit.analysis.runs.trends import Retries, Slowdown
+from opskit.analysis.runs.retries import Retries
+from opskit.analysis.runs.trends import Slowdown
 from opskit.history.frames import read_rows
 from opskit.history.schema import TASK_KEY
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.finding import Finding, Kind, Period
-from opskit.analysis.runs import trends
-from opskit.analysis.runs.trends import Retries, Slowdown
+from opskit.analysis.runs import retries, trends
+from opskit.analysis.runs.retries import Retries
+from opskit.analysis.runs.trends import Slowdown
 from opskit.history.frames import read_rows
 
 SLOW = Kind("slow", urgency=110, is_incident=False)
@@ -41,7 +42,7 @@ def check(evidence: Evidence, period: Period) -> Iterator[Finding]:
     for row in read_rows(trends.outliers(h, evidence.durations), Slowdown):
         if row.since + row.now >= period.new_since and (row.dag_id, row.task_id) not in reported:
             yield _slow(row, is_lasting=False)
-    for one in trends.flaky(h):
+    for one in retries.flaky(h):
         yield Flaky(kind=FLAKY, dag_id=one.dag_id, run_id=one.run_id, task_id=one.task_id, since=one.since, retries=one)
 
 
