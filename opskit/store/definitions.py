@@ -11,6 +11,7 @@ from opskit.history.schema import DEFINITION_TABLES, TIME, Tables
 from opskit.sources.reader import with_graph_details
 from opskit.store.delta import Snapshot, Transaction
 from opskit.store.merge import merge_edges, superseded
+from opskit.support.groups import grouped
 
 
 class Definitions:
@@ -68,7 +69,8 @@ class Definitions:
     def keep_platform(self, tables: Tables) -> None:
         errors, kept = tables["import_errors"], self._store.rows("import_errors")
         first_seen_at = lookup(errors, kept, ["file"], "first_seen_at").astype(TIME)
-        if self._store.state:
+        # An error is known to be new only if the last sync could see that it was not there.
+        if self._store.state and all(spot["table"] != "import_errors" for spot in self._store.state["blind_spots"]):
             first_seen_at = first_seen_at.where(among(errors, kept, ["file"]), self._as_of)
         for name, rows in (tables | {"import_errors": errors.assign(first_seen_at=first_seen_at)}).items():
             self._store.replace(name, rows)
@@ -84,9 +86,8 @@ class Definitions:
                 continue
             # Where the source knows when a version was replaced, that is better than the time of this sync.
             dated = set() if told is None else set(told.dag_id[told.replaced_at > last_sync])
-            alike: dict[tuple[str, ...], list[str]] = {}
-            for dag_id in (known if name == "dags" else had_graph) - dated:
-                alike.setdefault(unfilled.get(dag_id, ()), []).append(dag_id)
+            undated = (known if name == "dags" else had_graph) - dated
+            alike = grouped((unfilled.get(dag_id, ()), dag_id) for dag_id in undated)
             past = [superseded(name, self._kept[name], rows, ids, self._as_of, new) for new, ids in alike.items()]
             self._add_to_past(f"past_{name}", past, told)
             self._store.replace(name, rows)

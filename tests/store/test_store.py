@@ -151,6 +151,21 @@ def test_past_graphs_pauses_and_vanished_dags(store):
     assert len(h.past_dags) == 2
 
 
+def test_an_import_error_is_not_dated_from_the_sync_after_one_that_could_not_see_it(serve, store):
+    fake = serve()
+    errors = fake.replies["/importErrors"]["import_errors"]
+    opskit.load(fake.url)
+    fake.fault = lambda request: "importErrors" in request.path and Reply(400, {})
+    opskit.load(fake.url)
+    fake.fault = lambda request: None
+    assert opskit.load(fake.url).import_errors.first_seen_at.isna().tolist() == [True] * len(errors) != []
+
+    added = [*errors, errors[0] | {"filename": "/dags/new.py", "import_error_id": 999}]
+    reply = Reply(200, {"import_errors": added, "total_entries": len(added)})
+    fake.fault = lambda request: "importErrors" in request.path and reply
+    assert opskit.load(fake.url).import_errors.dropna(subset="first_seen_at").file.tolist() == ["/dags/new.py"]
+
+
 def test_what_could_not_be_read_is_asked_for_again(serve, store):
     fake = serve()
     fake.fault = lambda request: "taskInstances" in request.path and "shapes" in str(request) and Reply(400, {})
