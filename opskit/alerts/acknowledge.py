@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import getpass
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,7 @@ from opskit.history.silences import Ack
 from opskit.history.times import Length, now, parse_length
 from opskit.store.acks import change_acks
 from opskit.support.errors import InputError
+from opskit.support.groups import grouped
 from opskit.support.masking import mask
 from opskit.wording.findings import words
 
@@ -62,10 +62,7 @@ def in_force(situation: Situation) -> dict[Ack, Ack]:
     It is renewed now and then, since an incident that outlasts the window seems to begin later and later.
     """
     h, kept = situation.history, {}
-    covered: dict[Ack, list[Incident]] = defaultdict(list)
-    for incident in open_incidents(situation):
-        for ack in situation.silences(incident)[0]:
-            covered[ack].append(incident)
+    covered = grouped((ack, one) for one in open_incidents(situation) for ack in situation.silences(one)[0])
     for ack in (ack for ack in h.silences.acks if not (ack.until and ack.until <= h.as_of)):
         members = [Key(*seen.key) for seen in ack.findings]
         if ack in covered:

@@ -13,7 +13,7 @@ from opskit.history.silences import OPT_IN_KINDS, Party
 from opskit.notify.channels import VARIABLES, is_pager, kind_of, url_channel
 from opskit.notify.email_channel import Email
 from opskit.notify.message import Channel
-from opskit.support.errors import InputError, suggestion
+from opskit.support.errors import InputError, nearest_or_all
 
 
 class Routing:
@@ -64,5 +64,6 @@ def _refuse_unknown_kinds(settings: Settings) -> None:
     known = [*ALERTED, *OPT_IN_KINDS]
     for wanted in (*(route.filter for route in settings.route), *(mute.filter for mute in settings.mute)):
         for word in (word for word in wanted.kind if word not in known):
-            hint = suggestion(word, known) or f" Known: {', '.join(known)}."
-            raise InputError(f"A route or mute in {settings.file}: {word!r} is not a kind.{hint}")
+            raise InputError(
+                f"A route or mute in {settings.file}: {word!r} is not a kind.{nearest_or_all(word, known)}"
+            )

@@ -9,7 +9,7 @@ from opskit.history.silences import Filter, Mute
 from opskit.history.times import parse_moment
 from opskit.notify.channels import VARIABLES, kind_of
 from opskit.notify.mail import parse_addresses
-from opskit.support.errors import InputError, suggestion
+from opskit.support.errors import InputError, nearest_or_all
 from opskit.support.masking import mask_sentence
 
 _PARTS = [part.name for part in fields(Filter)]
@@ -46,8 +46,7 @@ def _filter_of(table: dict[str, Any]) -> Filter:
     parts = {key: _alternatives(table, key) for key in _PARTS}
     parts["tasks"] += _alternatives(table, "task")  # as an SLA spells it
     for word in (word for word in parts["severity"] if word not in _SEVERITIES):
-        hint = suggestion(word, _SEVERITIES) or f" Known: {', '.join(_SEVERITIES)}."
-        raise InputError(f"{word!r} is not a severity.{hint}")
+        raise InputError(f"{word!r} is not a severity.{nearest_or_all(word, _SEVERITIES)}")
     return Filter(**parts)
 
 

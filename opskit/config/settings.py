@@ -18,7 +18,7 @@ from opskit.history.times import ONE_DAY, format_length, parse_length, parse_zon
 from opskit.notify import oauth
 from opskit.notify.channels import VARIABLES
 from opskit.notify.mail import MailServer, parse_addresses
-from opskit.support.errors import InputError, suggestion
+from opskit.support.errors import InputError, nearest_or_all
 from opskit.support.masking import holds_secret
 
 FILE_NAME = "opskit.toml"
@@ -232,4 +232,4 @@ def _refuse_unknown_keys(table: Mapping[str, object], known: Collection[str]) ->
             raise InputError(f"{key} does not belong in a file. Set OPSKIT_{key.upper()} in the environment.")
         if key in _PARSERS:
             raise InputError(f"{key} does not belong under a [[heading]]. Move it above the first one.")
-        raise InputError(f"unknown key {key!r}.{suggestion(key, known) or ' Known: ' + ', '.join(known) + '.'}")
+        raise InputError(f"unknown key {key!r}.{nearest_or_all(key, known)}")

@@ -53,7 +53,7 @@ def load(
     """
     settings = settings or read_settings()
     address = identify(source, settings)
-    dags = dags if dags is None or isinstance(dags, str) or not isinstance(dags, Iterable) else list(dags)
+    dags = _patterns(dags)
     loader = partial(
         load, source, days=days, since=since, until=until, dags=dags, latest_runs=latest_runs, auth=auth, progress=False
     )
@@ -73,13 +73,10 @@ def load(
     else:
         window = window_ending(now())
         history = _read_live(address, window, settings, auth, progress)
-    history = history.relabelled(
-        timezone=settings.timezone, slas=settings.sla or history.slas, gap_rules=settings.gap, loader=loader
-    )
     is_aside = source and address.kind == "demo"  # the store is another source's
-    history = history.relabelled(
-        silences=silences_for(address, replace(settings, store=None) if is_aside else settings)
-    )
+    silences = silences_for(address, replace(settings, store=None) if is_aside else settings)
+    slas, zone = settings.sla or history.slas, settings.timezone
+    history = history.relabelled(timezone=zone, slas=slas, gap_rules=settings.gap, silences=silences, loader=loader)
     if remote := remote_of(address, settings, auth):
         history = history.relabelled(logs=replace(history.logs, remote=remote))
     return _with_real_coverage(history.within(window), window)
@@ -124,15 +121,14 @@ def parse_window(
         raise InputError(
             f"The window is empty: it starts {format_moment(start, zone)} and ends {format_moment(end, zone)}."
         )
-    names = (
-        ()
-        if dags is None
-        else dags
-        if isinstance(dags, Iterable) and not isinstance(dags, str)
-        else str(dags).split(",")
-    )
-    patterns = tuple(filter(None, (str(name).strip() for name in names)))
-    return Window(start.as_unit("us"), None if end == present else end, patterns, latest_runs)
+    return Window(start.as_unit("us"), None if end == present else end, _patterns(dags), latest_runs)
+
+
+def _patterns(dags: object) -> tuple[str, ...]:
+    if dags is None:
+        return ()
+    names = dags if isinstance(dags, Iterable) and not isinstance(dags, str) else str(dags).split(",")
+    return tuple(filter(None, (str(name).strip() for name in names)))
 
 
 def _for_its_reader(saved: History, settings: Settings) -> History:

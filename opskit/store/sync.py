@@ -20,6 +20,7 @@ from opskit.store.delta import Transaction
 from opskit.store.layout import STORED, Covered, read_tasks, task_part, to_stored, week_of
 from opskit.store.parquet import PARTITION
 from opskit.support.errors import InputError
+from opskit.support.groups import grouped
 
 # Workers' clocks differ, and a row can be committed some time after it was dated.
 OVERLAP = pd.Timedelta(minutes=5)
@@ -93,9 +94,8 @@ class Sync:
         if changed is None:
             self._graphs_change_unseen = True
             is_poll = len(read_at) > GRAPHS_AFTER_A_PAUSE and self._as_of - max(read_at.values()) < _PAUSE
-            later = sorted(read_at, key=lambda d: (read_at[d], d))[
-                GRAPHS_IN_TURN if is_poll else GRAPHS_AFTER_A_PAUSE :
-            ]
+            in_turn = GRAPHS_IN_TURN if is_poll else GRAPHS_AFTER_A_PAUSE
+            later = sorted(read_at, key=lambda d: (read_at[d], d))[in_turn:]
             return self._present - (set(later) - self._definitions.relisted())
         for dag_id in set(read_at) - set(changed):
             self._cover(dag_id, graph_read_at=self._as_of)
@@ -111,10 +111,7 @@ class Sync:
                     self._cover(dag_id, graph_read_at=self._as_of, unfilled=())
 
     def _groups(self, column: str) -> dict[Any, list[str]]:
-        groups: dict[Any, list[str]] = {}
-        for dag_id in sorted(self._present):
-            groups.setdefault(getattr(self._covered(dag_id), column), []).append(dag_id)
-        return groups
+        return grouped((getattr(self._covered(dag_id), column), dag_id) for dag_id in sorted(self._present))
 
     def _catch_up(self) -> None:
         is_open = ds.field("state").isin(OPEN_RUN_STATES) & (ds.field("active_until") > self._as_of)
@@ -182,15 +179,9 @@ class Sync:
         wanted_by_new = min([self._window.since, *(known if self._state["patterns"] == ["*"] else ())])
         for covered, group in self._groups("since").items():
             wanted = wanted_by_new if covered is None else self._window.since
-            dag_ids = [
-                dag_id
-                for dag_id in group
-                if covered is None
-                or wanted < covered
-                or (self._window.latest_runs and not self._covered(dag_id).has_latest_runs)
-            ]
-            dag_ids = [d for d in dag_ids if not self._is_blind("runs", d)]
-            if not dag_ids:
+            if covered and covered <= wanted:
+                group = [d for d in group if self._window.latest_runs and not self._covered(d).has_latest_runs]
+            if not (dag_ids := [d for d in group if not self._is_blind("runs", d)]):
                 continue
             step = min(wanted, covered or wanted)
             if (nearer := (covered or self._as_of) - STEP) > wanted and self._reader.count_ended(

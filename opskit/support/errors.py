@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from opskit.support.masking import mask_sentence
 
@@ -57,3 +57,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def nearest_or_all(word: str, choices: Collection[str]) -> str:
+    """The same, or else a sentence that lists the few choices."""
+    return suggestion(word, choices) or f" Known: {', '.join(choices)}."

@@ -202,3 +202,15 @@ def test_rows_read_in_chunks_make_the_same_history(monkeypatch, rows):
     whole = opskit.load("airflow.db")
     monkeypatch.setattr("opskit.sources.database.drivers.CHUNK_ROWS", rows)
     assert_same(opskit.load("airflow.db"), whole)
+
+
+@pytest.mark.parametrize(("hours_ago", "status"), [(0, "healthy"), (1, "unhealthy"), (None, "unhealthy")])
+def test_a_scheduler_is_healthy_only_on_a_recent_heartbeat(hours_ago, status, monkeypatch):
+    monkeypatch.setattr("opskit.sources.database.drivers._Sqlite.is_file", False)
+    db = AirflowDb().dag()
+    db.sql("create table job (job_type, latest_heartbeat)")
+    if hours_ago is not None:
+        db.sql("insert into job values (?, ?)", "SchedulerJob", ago(hours_ago))
+    health = opskit.load(db.path).health.set_index("component")
+    assert health.status.to_dict() == {"metadatabase": "healthy", "scheduler": status}
+    assert health.last_heartbeat_at.isna()["scheduler"] == (hours_ago is None)

@@ -8,12 +8,12 @@ import json
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from opskit.history import BlindSpot, Source, Window
-from opskit.history.frames import conform, read_rows, stack
+from opskit.history.frames import conform, stack
 from opskit.history.schema import OPEN_RUN_STATES, RUN_KEY, TABLES, TEXT, TIME, Tables
 from opskit.history.times import now
 from opskit.history.window import LATEST_RUNS
@@ -31,6 +31,7 @@ from opskit.sources.normalise import (
 )
 from opskit.sources.reader import Poll, Reader, typed
 from opskit.support.airflow.releases import release_of
+from opskit.support.groups import grouped, reverse
 
 _COMPONENTS = {"SchedulerJob": "scheduler", "TriggererJob": "triggerer", "DagProcessorJob": "dag_processor"}
 # Airflow's own limit is 30 s, but it can be raised, and this machine's clock may differ.
@@ -38,11 +39,6 @@ _SILENT_AFTER = pd.Timedelta(minutes=2)
 _NO_HEALTH = "A file cannot show whether Airflow's components are running."
 _NO_GRAPHS = "This Airflow 1.10 stores no graphs, so dependencies are unknown."
 _ONLY_FAILED_TRIES = "Before Airflow 2.10, the only earlier tries on record are those that failed."
-
-
-class _Heartbeat(NamedTuple):
-    job_type: str
-    heard: pd.Timestamp | None
 
 
 class DatabaseReader(Reader):
@@ -60,26 +56,25 @@ class DatabaseReader(Reader):
         self._db.close()
 
     def _can_read(self, table: str, blinds: str) -> bool:
-        if not self._catalog.has(table):
-            self.blind_spots.append(
-                BlindSpot(blinds, f"The table {table} is missing, or the account may not SELECT from it.")
-            )
+        """If not, and it `blinds` one of opskit's tables, that is a blind spot."""
+        if blinds and not self._catalog.has(table):
+            problem = f"The table {table} is missing, or the account may not SELECT from it."
+            self.blind_spots.append(BlindSpot(blinds, problem))
         return self._catalog.has(table)
 
-    def _select(self, table: str, names: catalog.Names, where: str = "1 = 1") -> pd.DataFrame:
+    def _select(self, table: str, names: catalog.Names, where: str) -> pd.DataFrame:
         return self._db.query(f"select {self._catalog.select(table, 'r', names)} from {table} r where {where}")
 
-    def _rows(self, table: str, names: catalog.Names, where: str = "1 = 1") -> list[dict[str, Any]]:
+    def _rows(self, table: str, names: catalog.Names, where: str = "1 = 1", blinds: str = "") -> list[dict[str, Any]]:
         """Rows of a small table, with None for null; nothing if it cannot be read."""
-        if not self._catalog.has(table):
+        if not self._can_read(table, blinds):
             return []
         found = self._select(table, names, where)
         return list(found.astype(object).where(found.notna(), None).to_dict("records"))
 
     def dags(self) -> pd.DataFrame:
-        tags = defaultdict(list)
-        for tag in self._rows("dag_tag", {"dag_id": "dag_id", "name": "name"}):
-            tags[tag["dag_id"]].append(tag["name"])
+        tagged = self._rows("dag_tag", {"dag_id": "dag_id", "name": "name"})
+        tags = grouped((tag["dag_id"], tag["name"]) for tag in tagged)
         rows = [_dag_row(dag, sorted(tags[dag["dag_id"]])) for dag in self._rows("dag", catalog.DAG)]
         # Deleting a DAG's row can leave its runs behind.
         orphans = self._db.query("select distinct dag_id from dag_run where dag_id not in (select dag_id from dag)")
@@ -100,10 +95,7 @@ class DatabaseReader(Reader):
         current = {dag_id: graphs[-1][1] for dag_id, graphs in versions.items()}
         if self._catalog.is_1 and not versions and dag_ids:
             self.note(_NO_GRAPHS)
-        consumers = defaultdict(list)
-        for dag_id, graph in current.items():
-            for asset in graph.inlets:
-                consumers[asset].append(dag_id)
+        consumers = reverse({dag_id: graph.inlets for dag_id, graph in current.items()})
         links = [link for graph in current.values() for link in graph.links]
         links += [
             edge("asset", dag_id, task_id, consumer, None)
@@ -144,9 +136,7 @@ class DatabaseReader(Reader):
 
     def _graph_versions(self, since: pd.Timestamp) -> dict[str, list[tuple[Any, serialized.Graph]]]:
         """For each DAG, the versions in force at or after `since`, oldest first, each with its time."""
-        if (self._catalog.is_1 and not self._catalog.has("serialized_dag")) or not self._can_read(
-            "serialized_dag", "tasks"
-        ):
+        if not self._can_read("serialized_dag", "" if self._catalog.is_1 else "tasks"):
             return {}
         where = "1 = 1"
         if self._catalog.is_3:
@@ -171,6 +161,7 @@ class DatabaseReader(Reader):
         shape, date, since = self._catalog, self._catalog.run_date, self._db.time(window.since)
         reasons = [f"r.{date} >= {since}", f"r.end_date >= {since}", f"r.state in {texts(OPEN_RUN_STATES)}"]
         reasons += [f"r.data_interval_end >= {since}"] if shape.has("dag_run", "data_interval_end") else []
+        until = f" and r.{date} <= {self._db.time(window.until)}" if window.until else ""
         ids: list[int] = []
         if poll:
             reasons.append(f"r.run_id in {texts({run_id for _, run_id in poll.runs})}")
@@ -182,12 +173,9 @@ class DatabaseReader(Reader):
             regular = "r.run_id not like 'backfill%'" if shape.is_1 else "r.run_type <> 'backfill'"
             for dag_id in (dag_id for dag_id in dag_ids if self._listed[dag_id]["is_active"]):
                 last = f"r.dag_id in {texts([dag_id])} and {regular} and r.state not in {texts(OPEN_RUN_STATES)}"
-                last += f" and r.{date} <= {self._db.time(window.until)}" if window.until else ""
-                ids += list(
-                    self._select("dag_run", {"id": "id"}, f"{last} order by r.{date} desc limit {LATEST_RUNS}").id
-                )
+                last += f"{until} order by r.{date} desc limit {LATEST_RUNS}"
+                ids += list(self._select("dag_run", {"id": "id"}, last).id)
         reasons += [f"r.id in ({', '.join(map(str, ids))})"] if ids else []
-        until = f" and r.{date} <= {self._db.time(window.until)}" if window.until else ""
         return f"({' or '.join(reasons)}) and {self._of_dags(dag_ids)}{until}"
 
     def runs(self, window: Window, dags: pd.DataFrame, poll: Poll | None = None) -> Tables:
@@ -246,14 +234,12 @@ class DatabaseReader(Reader):
         return self._select("dag_run", {"dag_id": "dag_id", "run_id": "run_id"}, self._ended(dag_ids, since, until))
 
     def platform(self) -> Tables:
-        errors = (
-            self._rows("import_error", catalog.IMPORT_ERROR) if self._can_read("import_error", "import_errors") else []
-        )
+        errors = self._rows("import_error", catalog.IMPORT_ERROR, blinds="import_errors")
         rows = [error | import_error_columns(error["traceback"] or "") for error in errors]
         return typed(pools=self._pools(), import_errors=rows, health=self._health())
 
     def _pools(self) -> list[dict[str, Any]]:
-        if not self._can_read("slot_pool", "pools"):
+        if not (pools := self._rows("slot_pool", catalog.POOL, blinds="pools")):
             return []
         states, load = ("running", "queued", "scheduled"), {}
         if self._catalog.has("task_instance"):
@@ -261,24 +247,22 @@ class DatabaseReader(Reader):
             where = f"state in {texts(states)}" + " and working_set is not null" * self._catalog.has_regions
             busy = f"select pool, state, sum({slots}) from task_instance where {where} group by 1, 2"
             load = {(pool, state): int(taken) for pool, state, taken in self._db.query(busy).itertuples(index=False)}
-        pools = self._rows("slot_pool", catalog.POOL)
         return [pool | {state: load.get((pool["pool"], state), 0) for state in states} for pool in pools]
 
     def _health(self) -> list[dict[str, Any]]:
         if self._db.is_file:
-            self.notes.append(_NO_HEALTH)
+            self.note(_NO_HEALTH)
             return []
         if not self._can_read("job", "health"):
             return []
         query = f"""select job_type, max(latest_heartbeat) as heard from job
             where job_type in {texts(_COMPONENTS)} group by 1"""
-        heard = {"SchedulerJob": None} | dict(
-            read_rows(conform(self._db.query(query), {"job_type": TEXT, "heard": TIME}), _Heartbeat)
-        )
+        jobs = conform(self._db.query(query), {"job_type": TEXT, "heard": TIME})
+        heard = {"SchedulerJob": pd.NaT} | dict(jobs.itertuples(index=False))
         rows = [
             {
                 "component": _COMPONENTS[job],
-                "status": "healthy" if at and now() - at < _SILENT_AFTER else "unhealthy",
+                "status": "healthy" if now() - at < _SILENT_AFTER else "unhealthy",
                 "last_heartbeat_at": at,
             }
             for job, at in heard.items()
@@ -298,14 +282,12 @@ def _dag_row(dag: dict[str, Any], tags: list[str]) -> dict[str, Any]:
     owners = sorted(filter(None, map(str.strip, (dag["owner"] or "").split(","))))
     # Airflow 3 records each run's own due time, and needs no delay.
     delay = None if "timetable" in dag else declared_delay(dag.get("next_due_at"), dag.get("next_interval_end"))
-    return (
-        dag
-        | schedule_columns(schedule, delay, is_draining=bool(dag.get("is_draining")))
-        | {
-            "delay": delay,
-            "owner": ", ".join(owners) or None,
-            "tags": tags,
-            "is_paused": bool(dag["is_paused"]),
-            "is_active": bool(dag.get("is_active", not dag.get("is_stale"))),
-        }
-    )
+    return {
+        **dag,
+        **schedule_columns(schedule, delay, is_draining=bool(dag.get("is_draining"))),
+        "delay": delay,
+        "owner": ", ".join(owners) or None,
+        "tags": tags,
+        "is_paused": bool(dag["is_paused"]),
+        "is_active": bool(dag.get("is_active", not dag.get("is_stale"))),
+    }

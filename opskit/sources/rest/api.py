@@ -102,18 +102,10 @@ class Api:
         if _rejects_credentials(response, body) and self._can_get_token():
             self._renew(token)
             response, body = send(self._token)
-        is_as_asked = (
-            isinstance(body, dict)
-            if "tail_only" not in options
-            else media_type in response.headers.get("Content-Type", "")
-        )
+        is_text = options.get("tail_only")
+        is_as_asked = media_type in response.headers.get("Content-Type", "") if is_text else isinstance(body, dict)
         if not (response.is_success and is_as_asked):
-            error = self._error(path, response, body)
-            raise (
-                LimitedAccountError
-                if isinstance(error, ForbiddenError) and path.startswith("/dags/~/dagRuns")
-                else error
-            )
+            raise self._error(path, response, body)
         with suppress(KeyError, ValueError, TypeError):
             self.clock_lag = max(now() - parsedate_to_datetime(response.headers["Date"]), dt.timedelta(0))
         self._has_been_let_in |= path.startswith("/dags")
@@ -147,7 +139,7 @@ class Api:
             self._refusal = SignInError(problem)
             raise self._refusal
 
-    def _error(self, path: str, response: httpx.Response, body: Any) -> SourceError:
+    def _error(self, path: str, response: httpx.Response, body: Any) -> Exception:
         status = response.status_code
         if response.is_redirect or response.is_success:
             return sign_in_page_error(self.url, response)
@@ -155,6 +147,8 @@ class Api:
         never_let_in = status == 403 and self.dialect is V1 and not self._has_been_let_in
         if never_let_in or _rejects_credentials(response, body):
             return SignInError(f"{self.url} {self._why_refused(response)}")
+        if status == 403 and path.startswith("/dags/~/dagRuns"):
+            return LimitedAccountError()
         if status == 403:
             return ForbiddenError(f"The account has no permission to read {path}. Give it Airflow's Viewer role.")
         detail = quotable(str(body.get("detail") or body.get("title")), most=200) if isinstance(body, dict) else ""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from opskit.sources.rest import rows
 from opskit.sources.rest.api import Api, Json, path_of
 from opskit.sources.rest.paging import page_of
 from opskit.support.errors import SourceError
+from opskit.support.groups import grouped
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,9 @@ def fetch(api: Api, dag_id: str) -> GraphReplies:
 
 
 def tables(graphs: Mapping[str, GraphReplies], assets: list[Json], *, has_all_assets: bool) -> Tables:
-    outlets: dict[tuple[str, str], list[str]] = defaultdict(list)
-    awaited: dict[str, list[str]] = defaultdict(list)
-    for asset in sorted(assets, key=lambda asset: asset["uri"]) if has_all_assets else ():
-        for producer in asset.get("producing_tasks") or ():
-            outlets[producer["dag_id"], producer["task_id"]].append(asset["uri"])
-        for dag_id in rows.consumers(asset):
-            awaited[dag_id].append(asset["uri"])
+    known = sorted(assets, key=lambda asset: asset["uri"]) if has_all_assets else []
+    outlets = grouped(((t["dag_id"], t["task_id"]), a["uri"]) for a in known for t in a.get("producing_tasks") or ())
+    awaited = grouped((dag_id, asset["uri"]) for asset in known for dag_id in rows.consumers(asset))
     tasks = [(dag_id, task) for dag_id, graph in graphs.items() for task in graph.tasks]
     links = [edge for asset in assets for edge in rows.asset_edges(asset) if edge["dag_id"] in graphs]
     latest_versions = [graph.details.get("latest_dag_version") for graph in graphs.values()]

@@ -51,17 +51,13 @@ def last_runs(api: Api, dag_id: str, before: str) -> list[Json]:
     return [run for run in runs if run.get("run_type") != "backfill"][:LATEST_RUNS]
 
 
-def get_instances(api: Api, dag_id: str, run_id: str, **filters: Any) -> list[Json]:
+def get_instances(api: Api, dag_id: str, run_id: str = "~", **filters: Any) -> list[Json]:
     path = path_of("dags", dag_id, "dagRuns", run_id, "taskInstances")
 
     def fetch(offset: int) -> Json:
         return api.get(path, limit=LARGEST_REPLY_ROWS, offset=offset, **filters)
 
     return collect(fetch, "task_instances", *_INSTANCE_KEY)
-
-
-def list_changed_instances(api: Api, dag_id: str, **filters: Any) -> list[Json]:
-    return get_instances(api, dag_id, "~", **filters)
 
 
 def instance_jobs(api: Api, runs: Iterable[Json], tasks_in_run: int) -> list[Callable[[], list[Json]]]:

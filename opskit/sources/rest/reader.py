@@ -207,7 +207,7 @@ class RestReader(Reader):
         for queries in ([inside, still_open], [older | {"end_date_gte": since}], touched or [still_open]):
             read(listing(lists.list_runs, queries))
         if poll:
-            changed = self._gather("changes", listing(lists.list_changed_instances, touched))
+            changed = self._gather("changes", listing(lists.get_instances, touched))
             keys = {*poll.runs, *((row["dag_id"], row["dag_run_id"]) for row in changed)}
             unlisted = [(d, run_id) for d, run_id in keys if d in wanted and run_id not in found.get(d, ())]
             read([self._or_blind_spot("runs", key[0], partial(lists.get_run, api, *key)) for key in unlisted])

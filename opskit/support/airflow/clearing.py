@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from opskit.support.airflow import commands
 from opskit.support.airflow.loops import is_looped
 from opskit.support.airflow.relatives import Relatives
 from opskit.support.airflow.releases import Release
+from opskit.support.groups import grouped
 
 Copy = tuple[str, int]  # task id and map index
 
@@ -133,9 +133,7 @@ class Clearing:
 
     def _calls(self, runs: Iterable[RunToClear]) -> tuple[list[str], list[RunToClear]]:
         """Also returns the runs for which no call is exact."""
-        alike = defaultdict(list)
-        for run in runs:
-            alike[self._requests(run)].append(run)
+        alike = grouped((self._requests(run), run) for run in runs)
         impossible = alike.pop((), [])
         calls = [
             commands.post_for_runs(
