@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +9,25 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from opskit.analysis.fleet import BAD_OUTCOMES
+from opskit.history import History
 from opskit.history.frames import read_rows
 from opskit.history.schema import Flag, Index, Text, Time
+from opskit.history.times import format_length
 from opskit.plots import style
 from opskit.plots.clock import Clock
 from opskit.plots.style import MOST_NAMED_ROWS
 
 MOST_BARS = 5000
 _TALLEST = 720
-_THICKNESS = {"queued": 0.36, "retry_wait": 0.12}
+_THICKNESS = {"queued": 0.36, "retry_wait": 0.12, "waiting": 0.56}
+# A wait is pale, so that its reason can be read on it.
+_WAITING = {
+    "marker": {"color": "#fdf0d5", "line": {"color": style.ORANGE, "width": 1}},
+    "textposition": "inside",
+    "insidetextanchor": "middle",
+    "textangle": 0,
+    "textfont": {"color": style.INK, "size": 11},
+}
 
 
 class Bar(NamedTuple):
@@ -30,6 +39,7 @@ class Bar(NamedTuple):
     row: Index = 0
     name: Text = ""
     pick: Text = ""  # a click on it gives its name and this
+    label: Text = ""  # written on a wait
 
 
 def plot_height(rows: int, row_height: int) -> int:
@@ -46,7 +56,13 @@ def spans(clock: Clock, rows: pd.DataFrame) -> dict[str, object]:
     return {"orientation": "h", "base": clock.place(rows.start), "x": lengths.tolist(), "y": rows.row.tolist()}
 
 
-def add_bars(figure: go.Figure, clock: Clock, bars: pd.DataFrame, hover: Callable[[Bar], str]) -> None:
+def _hover(h: History, bar: Bar) -> str:
+    end = "now" if bar.is_open else h.format(bar.end, seconds=True)
+    what = f"{style.look(bar.kind).label}: {format_length(bar.end - bar.start)}"
+    return style.hover(bar.name, what, f"{h.format(bar.start, seconds=True)} to {end}", bar.about)
+
+
+def add_bars(figure: go.Figure, h: History, clock: Clock, bars: pd.DataFrame) -> None:
     """`bars` has the columns of `Bar`."""
     for kind, group in sorted(bars.groupby("kind"), key=lambda pair: style.legend_rank(pair[0])):
         look, start = style.look(kind), clock.place(group.start)
@@ -64,13 +80,13 @@ def add_bars(figure: go.Figure, clock: Clock, bars: pd.DataFrame, hover: Callabl
                 **common,
             )
             continue
-        pattern = {"shape": look.pattern, "fgcolor": "white", "bgcolor": look.colour, "size": 6, "solidity": 0.25}
+        labels = group.label.map(style.text).tolist() if bars.row.max() < MOST_NAMED_ROWS else None
         figure.add_bar(
             **spans(clock, group),
             width=_THICKNESS.get(kind, 0.68),
-            marker={"color": look.colour, "pattern": pattern, "line": {"color": look.colour, "width": 1}},
             customdata=_picks(group),
-            hovertext=[hover(bar) for bar in read_rows(group, Bar)],
+            hovertext=[_hover(h, bar) for bar in read_rows(group, Bar)],
+            **(_WAITING | {"text": labels} if kind == "waiting" else {"marker": look.bar}),
             **common,
         )
     trouble = bars[bars.kind.isin(BAD_OUTCOMES)]

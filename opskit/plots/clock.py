@@ -10,12 +10,13 @@ _MOST_TICKS = 8
 
 
 class Clock:
-    """Plotly knows no zones, so times are placed at one fixed offset, and relabelled if it changes."""
+    """A figure's x axis. Plotly knows no zones, so times are placed at one offset, and relabelled if it changes."""
 
-    def __init__(self, zone: str, start: pd.Timestamp, end: pd.Timestamp) -> None:
+    def __init__(self, figure: go.Figure, zone: str, start: pd.Timestamp, end: pd.Timestamp) -> None:
         margin = max((end - start) / 50, pd.Timedelta(milliseconds=200))
         self._zone, self._start, self._end = zone, start - margin, end + margin
         self._offset = start.tz_convert(zone).utcoffset()
+        self._label(figure)
 
     def place(self, times: pd.Series) -> pd.Series:
         return times.dt.tz_localize(None) + self._offset
@@ -23,7 +24,7 @@ class Clock:
     def place_one(self, time: pd.Timestamp) -> pd.Timestamp:
         return time.tz_convert(None) + self._offset
 
-    def label_axis(self, figure: go.Figure) -> None:
+    def _label(self, figure: go.Figure) -> None:
         ends = [self.place_one(self._start), self.place_one(self._end)]
         figure.update_xaxes(type="date", range=ends, title={"text": f"Time in {self._zone}", "standoff": 6})
         samples = [*pd.date_range(self._start, self._end, freq="30D"), self._end]

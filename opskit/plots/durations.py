@@ -22,7 +22,8 @@ def plot_durations(h: History, dag_id: str) -> go.Figure:
     longest = rows.groupby("task_id").duration.median().sort_values(ascending=False).index
     tasks = list(dict.fromkeys([*(row.task_id for row in slowed), *longest]))[: len(style.SERIES)]
     figure = style.new_figure(h, title, f"{len(tasks)} of {len(longest):,} tasks", plot_height=280)
-    clock, (unit, words) = Clock(h.timezone, rows.due_at.min(), rows.due_at.max()), style.unit_for(rows.duration.max())
+    clock = Clock(figure, h.timezone, rows.due_at.min(), rows.due_at.max())
+    unit, words = style.unit_for(rows.duration.max())
     for task_id, (colour, symbol) in zip(tasks, style.SERIES, strict=False):
         series = rows[rows.task_id == task_id]
         figure.add_scatter(
@@ -43,5 +44,4 @@ def plot_durations(h: History, dag_id: str) -> go.Figure:
         figure.add_annotation(
             x=clock.place_one(row.since), y=row.now / unit, text=words_of_it, xanchor="right", ax=-40, ay=0
         )
-    clock.label_axis(figure)
     return figure.update_yaxes(title_text=words, rangemode="tozero")

@@ -11,9 +11,9 @@ from opskit.analysis.fleet import with_outcomes
 from opskit.history import History
 from opskit.history.frames import of_dags
 from opskit.history.schema import OPEN_RUN_STATES
-from opskit.history.times import Moment, format_length, parse_moment
+from opskit.history.times import Moment, parse_moment
 from opskit.plots import style
-from opskit.plots.bars import Bar, add_bars, plot_height
+from opskit.plots.bars import add_bars, plot_height
 from opskit.plots.clock import Clock
 from opskit.support.text import count
 
@@ -36,16 +36,9 @@ def plot_fleet(
     names = list(bars.groupby("dag_id").start.min().sort_values(kind="stable").index)
     ids = bars.dag_id.astype(str)
     bars = bars.assign(row=pd.Index(names).get_indexer(ids), kind=bars.outcome.astype(str), name=ids)
-    bars = bars.assign(about=bars.run_id, pick=bars.run_id)
+    bars = bars.assign(about=bars.run_id, pick=bars.run_id, label="")
     detail = f"{count(len(bars), 'run')} of {count(len(names), 'DAG')}"
     figure = style.new_figure(h, "Runs", detail, plot_height=plot_height(len(names), ROW_HEIGHT))
-    clock = Clock(h.timezone, start, end)
-
-    def hover(bar: Bar) -> str:
-        outcome = f"{style.look(bar.kind).label}: {format_length(bar.end - bar.start)} from {h.format(bar.start)}"
-        return style.hover(bar.name, bar.about, outcome)
-
-    add_bars(figure, clock, bars, hover)
+    add_bars(figure, h, Clock(figure, h.timezone, start, end), bars)
     style.name_rows(figure, names)
-    clock.label_axis(figure)
     return figure

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
@@ -21,7 +20,7 @@ from opskit.analysis.waits.wait import Wait
 from opskit.history import History
 from opskit.history.frames import frame_of, read_rows, rows_of
 from opskit.history.instants import moment_of
-from opskit.history.schema import TIME, Run
+from opskit.history.schema import Run
 from opskit.history.times import format_length
 from opskit.history.tries import missing_tries
 from opskit.plots import style
@@ -36,7 +35,6 @@ from opskit.wording.waits import wait_label, waited_for
 ROW_HEIGHT = 26
 MOST_COPIES_SHOWN = 12
 _MOST_WAITS = 500
-_WAIT_FILL = "#fdf0d5"
 # A deadline further from the run than this many times its length is named at the edge, not drawn to scale.
 _FARTHEST_DEADLINE = 2
 
@@ -47,6 +45,9 @@ class _Row(NamedTuple):
     map_index: int | None  # None for all its copies as one
     name: str
     note: str
+
+    def holding(self, bar: Bar) -> Bar:
+        return bar._replace(row=self.row, name=self.name, pick=self.task_id or "")
 
 
 def plot_gantt(
@@ -79,7 +80,8 @@ def draw_gantt(
         return style.message_figure(h, title, f"The source has no task records for {run.run_id}.")
     # The bars of the tries show the others.
     shown = [wait for wait in waits.of(runs) if wait.reason not in ("worker", "retry")]
-    rows, bars = _rows_and_bars(h, run, instances, collapse_mapped, any(wait.task_id is None for wait in shown))
+    rows, worked = _rows_and_bars(h, run, instances, collapse_mapped, any(wait.task_id is None for wait in shown))
+    bars = frame_of([*worked, *_wait_bars(h, rows, shown, waits)], Bar)
     lost = int(missing_tries(instances, tries).sum())
     missing = lost and f"{lost} earlier {'try is' if lost == 1 else 'tries are'} missing from the source"
     detail = facts(run.run_id, run.state, missing, compare and "critical path in bold")
@@ -88,12 +90,9 @@ def draw_gantt(
     typical = pd.DataFrame(rows, dtype=object).merge(typical_times(h, run, USUAL_RUNS if compare else 0))
     judged = evidence.sla_results_of(dag_id, run.run_id)
     deadlines = read_rows(judged[judged.deadline.notna()], SlaResult)
-    waited_since = pd.Series([moment_of(wait.since) for wait in shown], dtype=TIME)
-    times = pd.concat([bars.start, bars.end, typical.start, typical.end, waited_since])
-    start, end = _span(h, run, times, deadlines)
-    clock = Clock(h.timezone, start, end)
-    add_bars(figure, clock, bars, partial(_hover, h))
-    _add_waits(figure, h, clock, rows, shown, waits)
+    start, end = _span(h, run, pd.concat([bars.start, bars.end, typical.start, typical.end]), deadlines)
+    clock = Clock(figure, h.timezone, start, end)
+    add_bars(figure, h, clock, bars)
     _add_typical(figure, clock, typical)
     _add_deadlines(figure, h, clock, deadlines, start, end)
     steps = critical_path(h, view_of(h, dag_id, run.run_id)).instances if compare else []
@@ -102,7 +101,6 @@ def draw_gantt(
     style.name_rows(figure, [row.name for row in rows], bold)
     if len(rows) <= MOST_NAMED_ROWS:
         _add_notes(figure, [row.note for row in rows])
-    clock.label_axis(figure)
     return figure
 
 
@@ -118,7 +116,7 @@ def _span(h: History, run: Run, times: pd.Series, deadlines: list[SlaResult]) ->
 
 def _rows_and_bars(
     h: History, run: Run, instances: pd.DataFrame, collapse_mapped: bool | None, has_run_waited: bool
-) -> tuple[list[_Row], pd.DataFrame]:
+) -> tuple[list[_Row], list[Bar]]:
     phases = timeline(h, run)
     of_task, of_copy = grouped((one.task_id, one) for one in phases), grouped((one[:2], one) for one in phases)
     copies = grouped(zip(instances.task_id, zip(instances.map_index, instances.state, strict=True), strict=True))
@@ -128,9 +126,9 @@ def _rows_and_bars(
     bars: list[Bar] = []
 
     def add_row(task_id: str, index: int | None, note: str, own: list[Bar]) -> None:
-        name = task_id + ("" if index == -1 else f" [{'all' if index is None else index}]")
-        bars.extend(bar._replace(row=len(rows), name=name, pick=task_id) for bar in own)
-        rows.append(_Row(len(rows), task_id, index, name, note))
+        name = f"{task_id} [all]" if index is None else style.copy_name(task_id, index)
+        rows.append(row := _Row(len(rows), task_id, index, name, note))
+        bars.extend(map(row.holding, own))
 
     for task_id in sorted(tasks, key=lambda task_id: of_task[task_id][0].start if of_task[task_id] else h.as_of):
         task = folded[task_id]
@@ -141,7 +139,7 @@ def _rows_and_bars(
         for index, state in copies[task_id]:
             own = of_copy[task_id, index]
             add_row(task_id, index, _note(state, own), list(map(_bar, own)))
-    return rows, frame_of(bars, Bar)
+    return rows, bars
 
 
 def _bar(one: TryPhase) -> Bar:
@@ -170,46 +168,20 @@ def _note(state: str, phases: list[TryPhase]) -> str:
     )
 
 
-def _hover(h: History, bar: Bar) -> str:
-    end = "now" if bar.is_open else h.format(bar.end, seconds=True)
-    what = f"{style.look(bar.kind).label}: {format_length(bar.end - bar.start)}"
-    return style.hover(bar.name, what, f"{h.format(bar.start, seconds=True)} to {end}", bar.about)
-
-
-def _add_waits(figure: go.Figure, h: History, clock: Clock, rows: list[_Row], shown: list[Wait], waits: Waits) -> None:
-    row_of = {(row.task_id, row.map_index): row.row for row in rows}
-    drawn: dict[tuple[int, str, int], Wait] = {}
+def _wait_bars(h: History, rows: list[_Row], shown: list[Wait], waits: Waits) -> list[Bar]:
+    row_of = {(row.task_id, row.map_index): row for row in rows}
+    drawn: dict[tuple[_Row, str, int], Wait] = {}
     for wait in sorted(shown, key=lambda wait: wait.until):
-        if (row := row_of.get((wait.task_id, wait.map_index))) is not None:
+        if row := row_of.get((wait.task_id, wait.map_index)):
             drawn[row, wait.reason, wait.since] = wait
-        elif (row := row_of.get((wait.task_id, None))) is not None:  # the last copy to get through stands for all
+        elif row := row_of.get((wait.task_id, None)):  # the last copy to get through stands for all
             drawn[row, wait.reason, 0] = wait
-    if not (longest := sorted(drawn.items(), key=lambda pair: pair[1].since - pair[1].until)[:_MOST_WAITS]):
-        return
-    figure.add_bar(
-        name="waiting",
-        orientation="h",
-        base=clock.place(pd.Series([moment_of(wait.since) for _, wait in longest])),
-        x=[(wait.until - wait.since) / 1000 for _, wait in longest],
-        y=[row for (row, _, _), _ in longest],
-        width=0.56,
-        marker={"color": _WAIT_FILL, "line": {"color": style.ORANGE, "width": 1}},
-        text=[style.text(wait_label(wait)) for _, wait in longest] if len(rows) <= MOST_NAMED_ROWS else None,
-        textposition="inside",
-        insidetextanchor="middle",
-        textangle=0,
-        textfont={"color": style.INK, "size": 11},
-        customdata=[wait.task_id or "" for _, wait in longest],
-        hovertext=[_wait_hover(h, wait, waits) for _, wait in longest],
-        hoverinfo="text",
-    )
-
-
-def _wait_hover(h: History, wait: Wait, waits: Waits) -> str:
-    since, until = moment_of(wait.since), moment_of(wait.until)
-    what = f"waiting for {waited_for(h, wait, waits.held_by(wait))}: {format_length(until - since)}"
-    end = "now" if wait.is_open else h.format(until, seconds=True)
-    return style.hover(what, f"{h.format(since, seconds=True)} to {end}")
+    bars = []
+    for (row, _, _), wait in sorted(drawn.items(), key=lambda pair: pair[1].since - pair[1].until)[:_MOST_WAITS]:
+        about = f"for {waited_for(h, wait, waits.held_by(wait))}"
+        bar = Bar("waiting", moment_of(wait.since), moment_of(wait.until), wait.is_open, about, label=wait_label(wait))
+        bars.append(row.holding(bar))
+    return bars
 
 
 def _add_typical(figure: go.Figure, clock: Clock, typical: pd.DataFrame) -> None:

@@ -42,7 +42,7 @@ def draw_gaps(evidence: Evidence, dags: Collection[str] | None = None) -> go.Fig
     figure = style.new_figure(h, "Gaps", detail, plot_height=ROW_HEIGHT * len(names) + 10)
     shown = [gap for dag_id in names for gap in gaps[dag_id]]
     start = min([h.coverage.since, *(gap[0].due[0] for gap in shown)])
-    clock = Clock(h.timezone, start, h.as_of)
+    clock = Clock(figure, h.timezone, start, h.as_of)
     step = max((h.as_of - start) / _MOST_MARKS, pd.Timedelta(seconds=1))
 
     def placed(marks: pd.DataFrame) -> pd.DataFrame:
@@ -58,7 +58,6 @@ def draw_gaps(evidence: Evidence, dags: Collection[str] | None = None) -> go.Fig
         marks = placed(pd.concat(by_look[look]))
         style.add_marks(figure, look, clock.place(marks.due_at), marks.row, marks.hover, 11, marks.dag_id.tolist())
     style.name_rows(figure, names, {row for row, dag_id in enumerate(names) if mattering[dag_id]})
-    clock.label_axis(figure)
     return figure
 
 

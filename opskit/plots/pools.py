@@ -19,13 +19,14 @@ def plot_pools(h: History, *, since: Moment | None = None) -> go.Figure:
     start = h.coverage.since if since is None else parse_moment(since, h.timezone)
     load = concurrency(h)
     load = load[(load.limit > 0).fillna(False).astype(bool)]
+    load = load[~(load.groupby("pool")["at"].shift(-1) < start)]  # the level at the start may be from long before
     if load.empty:
         return style.message_figure(h, "Pool load", "No task ran in a pool whose size is known.")
     load = load.assign(share=100 * load.in_use / load.limit.astype(float))
     step = max((h.as_of - start) / _POINTS, pd.Timedelta(seconds=1)).ceil("s")
     figure = style.new_figure(h, "Pool load", "against today's pool sizes", plot_height=220)
-    clock = Clock(h.timezone, start, h.as_of)
-    busiest = load[load["at"] >= start].groupby("pool").share.max().sort_values(ascending=False).index
+    clock = Clock(figure, h.timezone, start, h.as_of)
+    busiest = load.groupby("pool").share.max().sort_values(ascending=False).index
     for pool, (colour, _), dash in zip(
         busiest, style.SERIES, ("solid", "dot", "dash", "dashdot", "longdash"), strict=False
     ):
@@ -39,5 +40,4 @@ def plot_pools(h: History, *, since: Moment | None = None) -> go.Figure:
         figure.add_scatter(
             x=clock.place(grid.to_series()), y=peaks.round().tolist(), name=name, mode="lines", line=line
         )
-    clock.label_axis(figure)
     return figure.update_yaxes(title_text="Slots in use", ticksuffix="%", rangemode="tozero")

@@ -12,8 +12,9 @@ from opskit.history import History
 from opskit.history.frames import read_rows
 from opskit.plots import style
 from opskit.plots.clock import Clock
-from opskit.support.text import subject_of
+from opskit.support.text import facts, subject_of
 from opskit.wording.reasons import sla_reason
+from opskit.wording.reviews import tally
 
 ROW_HEIGHT = 36
 MOST_ROWS = 40
@@ -36,8 +37,8 @@ def plot_results(h: History, results: pd.DataFrame) -> go.Figure:
         is_unusable=results.outcome.isin(UNUSABLE),
     )
     tallies = (
-        results.assign(missed=results.status == "missed", met=results.status == "met")
-        .groupby(["name", "promise"], as_index=False)[["is_unusable", "missed", "met"]]
+        results.assign(missed=results.status == "missed")
+        .groupby(["name", "promise"], as_index=False)[["is_unusable", "missed"]]
         .sum()
         .sort_values(["is_unusable", "missed"], ascending=False, kind="stable", ignore_index=True)
     )
@@ -47,10 +48,9 @@ def plot_results(h: History, results: pd.DataFrame) -> go.Figure:
     spot = pd.cut(marks.deadline.astype("int64"), _SPOTS, labels=False)
     is_covered = (marks.status == "met") & marks[["row", "status"]].assign(spot=spot).duplicated()
     marks = marks[~is_covered] if len(marks) > _MOST_MARKS else marks
-    detail = f"{tallies.missed.sum():,} missed, {tallies.met.sum():,} met"
-    detail += f" · the worst {len(shown)} of {len(tallies):,} SLAs" if len(shown) < len(tallies) else ""
+    detail = facts(tally(results), len(shown) < len(tallies) and f"the worst {len(shown)} of {len(tallies):,} SLAs")
     figure = style.new_figure(h, title, detail, plot_height=ROW_HEIGHT * len(shown) + 10)
-    clock = Clock(h.timezone, min(marks.deadline.min(), h.as_of), max(marks.deadline.max(), h.as_of))
+    clock = Clock(figure, h.timezone, min(marks.deadline.min(), h.as_of), max(marks.deadline.max(), h.as_of))
     for status in _DRAWING_ORDER:
         if len(group := marks[marks.status == status]):
             label = style.look(status).label
@@ -67,5 +67,4 @@ def plot_results(h: History, results: pd.DataFrame) -> go.Figure:
         for name, promise in zip(shown.name, shown.promise, strict=True)
     ]
     figure.update_yaxes(ticktext=names)
-    clock.label_axis(figure)
     return figure

@@ -39,6 +39,12 @@ class Look:
     symbol: str
     pattern: str = ""
 
+    @property
+    def bar(self) -> dict[str, object]:
+        """As the `marker` of a bar."""
+        pattern = {"shape": self.pattern, "fgcolor": "white", "bgcolor": self.colour, "size": 6, "solidity": 0.25}
+        return {"color": self.colour, "pattern": pattern, "line": {"color": self.colour, "width": 1}}
+
 
 _LOOKS = {
     "success": Look("success", BLUE, "square"),
@@ -63,6 +69,8 @@ _LOOKS = {
     "doubtful_gap": Look("gap that may matter", PURPLE, "diamond-open"),
     "open_gap": Look("gap, and not yet recovered", ORANGE, "triangle-up"),
     "gap": Look("gap that matters", VERMILION, "x"),
+    "as_it_was": Look("as it was", MUTED, "circle-open"),
+    "waiting": Look("waiting", ORANGE, "square"),
 }
 
 
@@ -167,7 +175,7 @@ def name_rows(figure: go.Figure, names: list[str], bold: set[int] | None = None)
 
 
 def add_marks(
-    figure: go.Figure, state: str, x: object, y: object, hovers: object, size: float = 12, picks: object = None
+    figure: go.Figure, state: str, x: object, y: object, hovers: object, size: float, picks: object = None
 ) -> None:
     style = look(state)
     figure.add_scatter(

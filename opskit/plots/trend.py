@@ -31,14 +31,7 @@ def plot_trend(h: History, dags: Collection[str] | None = None) -> go.Figure:
             name=look.label,
             x=list(days),
             y=counts.tolist(),
-            marker={
-                "color": look.colour,
-                "pattern": {
-                    "shape": "" if state == "failed" else "/",
-                    "bgcolor": look.colour,
-                    "fgcolor": "white",
-                },
-            },
+            marker=look.bar,
             hovertext=[
                 f"{date:%d %b}: {n:,} of {total:,} runs" for date, n, total in zip(days, counts, totals, strict=True)
             ],

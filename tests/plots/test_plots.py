@@ -5,7 +5,10 @@ import pytest
 
 import opskit
 from opskit import Sla
+from opskit.analysis.evidence import Evidence
 from opskit.plots import style
+from opskit.plots.landings import plot_landings, plot_misses_by_day
+from opskit.plots.sla import plot_results
 from tests.helpers.figures import drawn_text
 from tests.helpers.fleet import fleet, noisy
 from tests.helpers.scenario import Scenario, at, minutes
@@ -193,3 +196,18 @@ def test_a_deadline_on_the_gantt_names_the_other_dag_that_holds_the_pool():
     h = s.history("04:00", pools=[{"pool": "small", "slots": 1}])
     [deadline] = opskit.plot_gantt(h, "etl", slas=[opskit.Sla("etl", finish_within="1h")]).layout.annotations
     assert deadline.hovertext.endswith("load is waiting for pool small (held by hog)")
+
+
+def test_a_pool_that_was_full_before_the_window_began_is_drawn():
+    s = Scenario().dag("hog").run("01:00").task("load", "01:00", pool="small")
+    figure = opskit.plot_pools(s.history("09:00", pools=[{"pool": "small", "slots": 1}]), since=at("03:00"))
+    assert [(trace.name, set(trace.y)) for trace in figure.data] == [("small (1)", {100})]
+
+
+def test_a_deadline_that_is_unknown_is_drawn_neither_as_met_nor_as_never_landed():
+    h = Scenario().dag().simple_run("02:00").run("03:00", "03:10").history("09:00")
+    results = Evidence(h, Sla("etl", "load", finish_within="1h")).sla_results
+    assert list(results.status) == ["met", "unknown"]
+    assert [trace.name for trace in plot_misses_by_day(h, results).data] == ["not all known"]
+    assert "1 of 1 met, 1 unknown" in plot_results(h, results).layout.title.text
+    assert "no landing on record" in drawn_text(plot_landings(h, results, "etl"))

@@ -5,6 +5,7 @@ import opskit
 from opskit.diagnosis import Log
 from opskit.history.logs import Logs, TryKey
 from opskit.history.silences import Filter, Mute, Silences
+from opskit.support.airflow.loops import index_in_loop
 from opskit.support.airflow.pages import link
 from tests.helpers.pages import alerts, choose, clicks, marks, markup, shown
 from tests.helpers.scenario import Scenario
@@ -83,3 +84,24 @@ def test_the_fleet_and_the_list_of_incidents_mark_what_is_muted():
     h = h.relabelled(silences=Silences(mutes=(Mute(Filter(), h.as_of + pd.Timedelta(days=1)),)))
     assert "etl failed · muted" in shown(opskit.explore_overview(h))
     assert "UTC · muted · etl" in shown(opskit.explore_incident(h))
+
+
+def test_timings_are_drawn_for_a_run_that_waited_and_a_wait_leads_to_its_task():
+    s = Scenario().dag("hog").run("01:00", "02:50").task("load", "01:00", "02:50", pool="small")
+    s.dag(max_active_runs=1).simple_run("01:00", 90)
+    s.run("02:00", "03:00", started_at="02:30").task("load", "02:50", "03:00", pool="small")
+    explorer = choose(
+        opskit.explore_dag(s.history("04:00", pools=[{"pool": "small", "slots": 1}]), "etl"), tab="Timings"
+    )
+    assert alerts(explorer) == []
+    assert {mark["task"] for mark in marks(explorer)} == {"", "load"}
+
+
+def test_a_pass_of_a_loop_has_one_name_and_opens_at_a_click():
+    first, second = (index_in_loop(number, -1) for number in (1, 2))
+    s = Scenario().dag().run("02:00", "02:30").task("load", "02:00", "02:05", map_index=first)
+    h = s.task("load", "02:05", "02:30", map_index=second).history("03:00")
+    explorer = choose(opskit.explore_dag(h), tab="Timings")
+    choose(explorer, **marks(explorer)[-1])
+    assert "load [pass 2], try 1" in shown(explorer)
+    assert str(first) not in shown(explorer)
