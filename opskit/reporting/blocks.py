@@ -148,7 +148,7 @@ def to_table(content: pd.DataFrame, h: History) -> Table:
     has_labels = any(content.index.names) or not pd.api.types.is_integer_dtype(content.index)
     frame = content.reset_index(drop=not has_labels, allow_duplicates=True)
     columns = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in frame.columns]
-    cells = ([_cell(value, h) for value in column.array] for _, column in frame.items())
+    cells = ([in_cell(value, h) for value in column.array] for _, column in frame.items())
     return Table(columns, list(map(list, zip(*cells, strict=True))))
 
 
@@ -158,11 +158,12 @@ def _masked(column: str, cell: str) -> str:
     return MASK if is_secret_name(column) and not is_plain else mask(cell)
 
 
-def _cell(value: Any, h: History) -> str:
+def in_cell(value: Any, h: History, *, year: bool = False) -> str:
+    """Any value as a table shows it, in a report or an explorer."""
     if pd.isna(value) is True:
         return ""
     if isinstance(value, dt.datetime) and value.tzinfo:
-        return h.format(pd.Timestamp(value))
+        return h.format(pd.Timestamp(value), year=year)
     if isinstance(value, dt.timedelta):
         return ("-" if value < dt.timedelta(0) else "") + format_length(value)
     if isinstance(value, float | np.floating):
@@ -170,5 +171,5 @@ def _cell(value: Any, h: History) -> str:
         rounded = round(value, 6) if abs(value) >= 1e-2 else float(f"{value:.6g}")
         return f"{value if rounded.is_integer() else rounded:.15g}"  # what is short of 100% must not look whole
     if pd.api.types.is_list_like(value):
-        return ", ".join(_cell(part, h) for part in value)
+        return ", ".join(in_cell(part, h) for part in value)
     return str(value)

@@ -13,11 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from opskit.history.times import format_length
-from opskit.plots.style import OUR_OWN, REMOVED_BUTTONS
+from opskit.plots.style import OUR_OWN, REMOVED_BUTTONS, unit_for
 from opskit.support.errors import InputError
 from opskit.support.masking import holds_secret, mask
-
-_UNITS = {"hours": pd.Timedelta(hours=1), "minutes": pd.Timedelta(minutes=1), "seconds": pd.Timedelta(seconds=1)}
 
 
 def presentable(original: go.Figure) -> go.Figure:
@@ -28,14 +26,14 @@ def presentable(original: go.Figure) -> go.Figure:
     for letter in "xy":
         timed = [trace for trace in figure.data if letter in trace and _has_lengths(trace[letter])]
         longest = max((pd.to_timedelta(list(trace[letter])).max() for trace in timed), default=pd.Timedelta(0))
-        unit = next((name for name, length in _UNITS.items() if longest >= 2 * length), "seconds")
+        unit, words = unit_for(longest)
         for trace in timed:
-            trace[letter] = (pd.to_timedelta(list(trace[letter])) / _UNITS[unit]).to_numpy().round(3)
+            trace[letter] = (pd.to_timedelta(list(trace[letter])) / unit).to_numpy().round(3)
             if letter == "x" and trace.type in ("bar", "box", "violin") and _has_names(trace.y):
                 trace.orientation = "h"  # plotly express takes lengths for names, and so stands them upright
         for name in {trace[f"{letter}axis"] or letter for trace in timed}:
             title = figure.layout[f"{letter}axis{name[1:]}"].title
-            title.text = f"{title.text} ({unit})" if title.text else unit
+            title.text = f"{title.text} ({words.lower()})" if title.text else words
     for trace in figure.data:
         for name in (name for name in ("text", "hovertext", "customdata") if name in trace):
             if _has_lengths(trace[name]):

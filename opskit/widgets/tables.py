@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
 from opskit.history import History
-from opskit.history.times import format_length
 from opskit.plots.style import look
+from opskit.reporting.blocks import in_cell
+from opskit.support.airflow import loops
 from opskit.support.text import chance
 from opskit.widgets.parts import Pick, note, search_box, tag
 from opskit.wording.reviews import percent
 
 MOST_ROWS = 500
 _SEARCHED_FROM, _LONG_TEXT = 15, 44
-_RATES = ("on_time", "on_time_before", "first_try", "first_try_before", "would_have_held")
-_STATES = ("state", "status", "latest_run")
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(("on_time", "on_time_before", "first_try", "first_try_before", "would_have_held"), percent),
+    **dict.fromkeys(("state", "status", "latest_run"), lambda state: look(state).label),
+    "miss_chance": chance,
+    "map_index": lambda index: loops.label(index) if index >= 0 else "",
+}
 _TITLES = {
     "dag_id": "DAG",
     "map_index": "copy",
@@ -40,13 +46,7 @@ def in_words(frame: pd.DataFrame, h: History, *, year: bool = False) -> list[lis
     """The headings, and then each row."""
 
     def word(name: str, value: object) -> str:
-        if isinstance(value, pd.Timestamp):
-            return h.format(value, year=year)
-        if isinstance(value, pd.Timedelta):
-            return format_length(value)
-        if isinstance(value, float):
-            return percent(value) if name in _RATES else chance(value) if name == "miss_chance" else f"{value:g}"
-        return "" if value is None else look(str(value)).label if name in _STATES else str(value)
+        return _FORMATS[name](value) if name in _FORMATS and value is not None else in_cell(value, h, year=year)
 
     titles = [_TITLES.get(name) or name.removesuffix("_id").removesuffix("_at").replace("_", " ") for name in frame]
     rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()

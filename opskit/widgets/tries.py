@@ -24,7 +24,7 @@ def tries_and_log(h: History, tries: pd.DataFrame, chosen: tuple[int, ...], cont
     tries = tries.sort_values("map_index", key=lambda i: ~i.isin(last.map_index[last.state == "failed"]), kind="stable")
     own = tries[tries.map_index == (chosen[0] if chosen else tries.map_index.iloc[0])]
     if own.empty:
-        yield f"Copy {chosen[0]} has not run."
+        yield f"{copy_name(tries.task_id.iloc[0], chosen[0])} has not run."
         return
     named, failed = own[own.try_number.isin(chosen[1:])], own[own.state == "failed"]
     [one] = read_rows(next(rows for rows in (named, own[:0] if chosen else failed, own) if len(rows)).tail(1), Attempt)

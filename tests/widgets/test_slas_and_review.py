@@ -152,3 +152,7 @@ def test_a_large_history_is_replayed_for_its_gains_only_when_asked(company, monk
     explorer = choose(opskit.explore_review(company, days=2), tab="Best fixes")
     assert "would have" not in shown(explorer) and "Measure each fix" in markup(explorer)
     assert "1 more slot in warehouse would have saved 1 of 1 miss." in shown(choose(explorer, wants_gains=True))
+
+
+def test_a_run_that_would_land_before_its_real_due_time_has_a_minus_sign():
+    assert "10 min -3 h 50 min" in shown(what_if_tab("shift", "etl", "-4h"))
