@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
+from opskit.cli.output import say
 from opskit.support.errors import OpskitError
 from opskit.support.masking import mask
 
@@ -96,7 +97,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return EXIT_PIPE_CLOSED
     except OpskitError as error:
-        print(f"opskit: {error}", file=sys.stderr)
+        say(f"opskit: {error}", file=sys.stderr)
         return EXIT_ERROR
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED

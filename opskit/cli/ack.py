@@ -17,7 +17,7 @@ from opskit.analysis.findings.finding import Key
 from opskit.analysis.incidents.concern import final_form
 from opskit.analysis.situation import Situation
 from opskit.answers.troubles import evidence_of, situation_of
-from opskit.cli.output import printable
+from opskit.cli.output import say
 from opskit.config import Settings, read_settings
 from opskit.history.silences import Ack
 from opskit.history.times import now, parse_length
@@ -64,7 +64,7 @@ def run(arguments: Namespace) -> int:
         print(json.dumps([_as_json(ack) for ack in chosen]))
         return 0
     told = (f"{'Undone: ' * arguments.undo}{a.title}\n  {ack_text(a, settings.timezone)}\n  {a.key}" for a in chosen)
-    print(printable("\n".join([*told, *remarks])))
+    say(*told, *remarks)
     return 0
 
 
@@ -126,7 +126,7 @@ def _why_still_paged(name: str, threads: Sequence[Thread]) -> str:
 def _no_match(what: str, name: str, among: Sequence[Ack], *remarks: str) -> InputError:
     listed = first_few([f"  {shlex.quote(one.key)}  {one.title}" for one in among], _MOST_CANDIDATES)
     others = ["Name one of these, by its key or its DAG:", *listed] if among else []
-    return InputError(printable("\n".join(filter(None, [*remarks, f"No {what} matches {name!r}.", *others]))))
+    return InputError("\n".join(filter(None, [*remarks, f"No {what} matches {name!r}.", *others])))
 
 
 def _is_about(ack: Ack, name: str) -> bool:

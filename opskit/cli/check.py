@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
 
 import pandas as pd
 
@@ -17,7 +15,7 @@ from opskit.alerts.keeper import Keeper
 from opskit.alerts.replay import replay
 from opskit.alerts.trial import try_channel
 from opskit.cli import EXIT_ERROR
-from opskit.cli.output import printable
+from opskit.cli.output import say, say_each
 from opskit.config import Settings, read_settings
 from opskit.history.times import format_moment, parse_length
 from opskit.loading.load import BASELINE_DAYS, load_for_watching
@@ -60,27 +58,26 @@ def run(arguments: Namespace) -> int:
 def _test(arguments: Namespace, settings: Settings, to: tuple[str, ...]) -> int:
     if arguments.dry_run:
         raise InputError("--test really sends, so it does not go with --dry-run.")
-    routing, results = routing_for(settings, to, sends=True, opens=False), []
-    for name in routing.names:
+    routing = routing_for(settings, to, sends=True, opens=False)
+
+    def tried(name: str) -> dict[str, str]:
         took_it, detail = try_channel(name, routing, source_name(settings), _until_it_rang)
-        results.append({"channel": name, "status": "ok" if took_it else "failed", "detail": detail})
-        if not arguments.json:
-            print(printable("{status:<8}{channel}: {detail}".format_map(results[-1])), flush=True)
-    if arguments.json:
-        print(json.dumps(results))
+        return {"channel": name, "status": "ok" if took_it else "failed", "detail": detail}
+
+    results = say_each(map(tried, routing.names), "{status:<8}{channel}: {detail}".format_map, as_json=arguments.json)
     return EXIT_ERROR if any(result["status"] == "failed" for result in results) else 0
 
 
 def _until_it_rang() -> None:
     """A page that is resolved at once may never ring."""
     if sys.stdin.isatty():
-        print("A test page is open. Press Enter to resolve it.", file=sys.stderr)
+        say("A test page is open. Press Enter to resolve it.", file=sys.stderr)
         sys.stdin.readline()
 
 
 def _complain(problem: str) -> None:
     with suppress(OSError):
-        print(f"opskit: {problem}", file=sys.stderr)
+        say(f"opskit: {problem}", file=sys.stderr)
 
 
 def _once(arguments: Namespace, settings: Settings, to: tuple[str, ...], keeper: Keeper) -> None:
@@ -92,14 +89,9 @@ def _once(arguments: Namespace, settings: Settings, to: tuple[str, ...], keeper:
 
 
 def _show(sent: Iterable[Sent], arguments: Namespace, settings: Settings) -> None:
-    if arguments.json:
-        print(json.dumps([asdict(one) | {"at": one.at.isoformat()} for one in sent]), flush=True)
-        return
-    total = 0
-    for one in sent:
-        total += 1
-        print(
-            printable(f"{format_moment(one.at, settings.timezone)}  {one.channel}  {one.message.headline}"), flush=True
-        )
-    if arguments.replay or arguments.dry_run:
-        print(f"{count(total, 'message')} would have been sent.")
+    def line(one: Sent) -> str:
+        return f"{format_moment(one.at, settings.timezone)}  {one.channel}  {one.message.headline}"
+
+    total = len(say_each(sent, line, as_json=arguments.json))
+    if (arguments.replay or arguments.dry_run) and not arguments.json:
+        say(f"{count(total, 'message')} would have been sent.")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from opskit.alerts.routing import Routing
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.checks import platform, unseen
 from opskit.analysis.findings.finding import Period
+from opskit.cli.output import say_each
 from opskit.config import Settings, read_settings
 from opskit.history.coverage import UNTRIED
 from opskit.loading.load import load
@@ -28,13 +28,7 @@ class Result:
 
 
 def run(arguments: Namespace) -> int:
-    results = []
-    for result in _checks():
-        results.append(result)
-        if not arguments.json:
-            print(f"{result.status:<8}{result.check:<10}{result.detail}", flush=True)
-    if arguments.json:
-        print(json.dumps([asdict(result) for result in results]))
+    results = say_each(_checks(), lambda one: f"{one.status:<8}{one.check:<10}{one.detail}", as_json=arguments.json)
     return int(any(result.status == "failed" for result in results))
 
 

@@ -13,7 +13,7 @@ from opskit.answers.changes import code_diff
 from opskit.answers.explain import explain
 from opskit.answers.timing import forecast_row, forecast_table
 from opskit.answers.troubles import evidence_of, incidents_table, situation_of
-from opskit.cli.output import json_rows, printable
+from opskit.cli.output import json_rows, say
 from opskit.cli.status import item
 from opskit.history.frames import read_rows
 from opskit.history.times import format_length
@@ -57,7 +57,7 @@ def run(arguments: Namespace) -> int:
         lines.append(f"Lands: {landing}{f'; {row.note}' if row.note else ''}")
     lines += [f"\n{item(situation, incident)}" for incident in failed] or [h.source.link(dag_id, run_id) or ""]
     lines += [f"\n{diff}" for diff in dict.fromkeys(code_diff(h, incident) for incident in failed) if diff]
-    print(printable("\n".join(lines).rstrip()))
+    say("\n".join(lines).rstrip())
     return 0
 
 

@@ -10,7 +10,7 @@ from opskit.analysis.situation import Situation
 from opskit.analysis.slas.judge import SlaResult
 from opskit.answers.troubles import evidence_of, findings_table, incidents_table, situation_of
 from opskit.cli import EXIT_ERROR
-from opskit.cli.output import json_rows, printable
+from opskit.cli.output import json_rows, say
 from opskit.history.frames import read_rows
 from opskit.loading.load import load_for_watching
 from opskit.support.groups import grouped
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> int:
         tables["accepted_gaps"] = incidents_table(situation, situation.accepted)
         print(json.dumps(about | {name: json_rows(table) for name, table in tables.items()}))
         return _EXIT_CODES[level]
-    print(verdict, f"{h.source}, as of {h.format(h.as_of)}", sep="\n")
+    say(verdict, f"{h.source}, as of {h.format(h.as_of)}")
     groups = {
         "": situation.still_open,
         REMARKS: situation.remarks,
@@ -41,18 +41,17 @@ def run(arguments: Namespace) -> int:
         ACCEPTED: situation.accepted,
     }
     for heading, incidents in groups.items():
-        if heading and incidents:
-            print(f"\n== {heading} ==")
-        for incident in incidents:
-            print(f"\n{item(situation, incident)}")
+        _section(heading, [item(situation, incident) for incident in incidents])
     latest_first = read_rows(situation.unknown_results.sort_values("deadline", ascending=False), SlaResult)
-    if by_sla := grouped((row.series, row) for row in latest_first):
-        print(f"\n== {UNKNOWN} ==")
-    for rows in by_sla.values():
-        print(f"\n{printable(sla_item(situation, rows, None).as_text())}")
+    by_sla = grouped((row.series, row) for row in latest_first)
+    _section(UNKNOWN, [sla_item(situation, rows, None).as_text() for rows in by_sla.values()])
     return _EXIT_CODES[level]
 
 
+def _section(heading: str, items: list[str]) -> None:
+    for text in [f"== {heading} ==", *items] if heading and items else items:
+        say("", text)
+
+
 def item(situation: Situation, incident: Incident) -> str:
-    shown = item_of(situation, incident).shortened(_MOST_LINES, _LONGEST_LINE).with_commands(_MOST_LINES)
-    return printable(shown.as_text())
+    return item_of(situation, incident).shortened(_MOST_LINES, _LONGEST_LINE).with_commands(_MOST_LINES).as_text()

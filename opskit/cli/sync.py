@@ -6,6 +6,7 @@ import json
 from argparse import Namespace
 from functools import partial
 
+from opskit.cli.output import say
 from opskit.config import read_settings
 from opskit.history.times import now
 from opskit.loading.load import parse_window
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps({"store": store.location, "runs_read": synced.runs_read, "blind_spots": unread}))
     else:
-        print(f"Read {count(synced.runs_read, 'run')} into {store.location}.", *unread[:5], sep="\n")
+        say(f"Read {count(synced.runs_read, 'run')} into {store.location}.", *unread[:5])
     if any(spot.table in ("dags", "runs", "task_instances") for spot in synced.blind_spots):
         raise SourceError("Some runs could not be read. The next sync asks for them again.")
     return 0

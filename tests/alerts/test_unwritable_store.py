@@ -110,7 +110,7 @@ def test_every_keeps_going_with_one_memory_though_it_cannot_even_print(db, mailb
             raise KeyboardInterrupt
 
     monkeypatch.setattr("opskit.cli.check.time", type("Clock", (), {"monotonic": float, "sleep": pause}))
-    monkeypatch.setattr("opskit.cli.check.print", refuse, raising=False)
+    monkeypatch.setattr("opskit.cli.output.print", refuse, raising=False)
     with SIMULATED["full"]():
         assert main(["check", "--every", "1m"]) == 130
     assert len(mailbox.messages) == 1

@@ -119,6 +119,12 @@ def test_status_prints_the_items_with_their_commands(fake, monkeypatch, capsys):
     assert "  Cause    KeyError: 2" in text
 
 
+def test_an_error_cannot_drive_the_terminal(monkeypatch, capsys):
+    monkeypatch.setenv("OPSKIT_SOURCE", "missing\x1b[2J.opskit")
+    assert (main(["doctor"]), main(["status"])) == (1, 2)
+    assert all("[2J" in text and "\x1b" not in text for text in capsys.readouterr())
+
+
 def test_doctor(fake, mailbox, monkeypatch, capsys):
     monkeypatch.setenv("OPSKIT_SOURCE", fake.url)
     assert main(["doctor", "--json"]) == 0
