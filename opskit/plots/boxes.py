@@ -17,7 +17,9 @@ from opskit.support.text import facts, shorten
 
 MOST_BOXES = 300
 _FONT_SIZE, _BOX_HEIGHT, _PADDING = 12, 40, 12
-_COMFORTABLE_WIDTH, _LEAST_WIDTH, _LEAST_SCALE = 820, 720, 0.75
+_LEAST_SCALE = 0.75
+# The width to shrink towards, the least width, and the room for the legend.
+_DESKTOP, _PHONE = (820, 720, 48), (280, 260, 84)
 _QUIET = {"hoverinfo": "skip", "showlegend": False}
 
 
@@ -41,6 +43,8 @@ def draw_boxes(
     boxes: dict[str, Box],
     edges: Collection[NodePair],
     stressed: Collection[NodePair] = (),
+    *,
+    narrow: bool = False,
 ) -> go.Figure:
     """`stressed` edges are drawn as the critical path. A graph too large to label is drawn as marks to zoom into."""
     if len(boxes) > MOST_BOXES:
@@ -48,14 +52,17 @@ def draw_boxes(
         return _draw_marks(style.new_figure(h, title, detail, plot_height=640), boxes, edges, stressed)
     sizes = {name: _size(box) for name, box in boxes.items()}
     placement = place_boxes(sizes, edges)
+    if narrow:
+        placement = min(placement, place_boxes(sizes, edges, upright=True), key=lambda one: one.width)
+    comfortable, least, bottom = _PHONE if narrow else _DESKTOP
     # Text does not shrink with the axes, so the figure keeps a size at which it fits the boxes.
-    scale = min(max(_COMFORTABLE_WIDTH / placement.width, _LEAST_SCALE), 1)
-    width, height = max((placement.width + 8) * scale, _LEAST_WIDTH), (placement.height + 8) * scale
+    scale = min(max(comfortable / placement.width, _LEAST_SCALE), 1)
+    width, height = max((placement.width + 8) * scale, least), (placement.height + 8) * scale
     figure = style.new_figure(h, title, detail)
     figure.update_layout(
         width=width + 24,
-        height=height + style.TOP_MARGIN + 48,
-        margin={"l": 12, "r": 12, "b": 48},
+        height=height + style.TOP_MARGIN + bottom,
+        margin={"l": 12, "r": 12, "b": bottom},
         dragmode="pan",
         xaxis={"visible": False, "range": [-4, width / scale - 4]},
         yaxis={"visible": False, "range": [-4, placement.height + 4]},
@@ -109,11 +116,12 @@ def _polyline(lines: list[list[Point]]) -> dict[str, list[float | None]]:
 def _add_arrows(figure: go.Figure, placement: Placement, scale: float) -> None:
     routes = list(placement.routes.values())
     figure.add_scatter(**_polyline(routes), mode="lines", line={"color": style.GREY, "width": 1.2}, **_QUIET)
+    symbol, dx, dy = ("triangle-down", 0, 3) if placement.is_upright else ("triangle-right", -3, 0)
     figure.add_scatter(
-        x=[route[-1][0] - 3 for route in routes],
-        y=[route[-1][1] for route in routes],
+        x=[route[-1][0] + dx for route in routes],
+        y=[route[-1][1] + dy for route in routes],
         mode="markers",
-        marker={"symbol": "triangle-right", "color": style.MUTED, "size": 8 * scale},
+        marker={"symbol": symbol, "color": style.MUTED, "size": 8 * scale},
         **_QUIET,
     )
 

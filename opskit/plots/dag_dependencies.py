@@ -15,8 +15,11 @@ from opskit.plots.boxes import Box, draw_boxes
 from opskit.support.groups import grouped
 
 
-def plot_links(h: History, dags: Collection[str] | None = None) -> go.Figure:
-    """The DAGs that are linked by an asset, a trigger or a sensor, coloured by their latest run."""
+def plot_links(h: History, dags: Collection[str] | None = None, *, narrow: bool = False) -> go.Figure:
+    """The DAGs that are linked by an asset, a trigger or a sensor, coloured by their latest run.
+
+    `narrow` lays them out for a phone.
+    """
     title = "Links between DAGs"
     links = h.edges[h.edges.kind != "task"]
     links = links if dags is None else links[links.dag_id.isin(dags) | links.upstream_dag_id.isin(dags)]
@@ -30,4 +33,5 @@ def plot_links(h: History, dags: Collection[str] | None = None) -> go.Figure:
     for dag_id in sorted({dag_id for edge in edges for dag_id in edge}):
         detail = style.look(latest[dag_id]).label if dag_id in latest else "no run loaded"
         boxes[dag_id] = Box(dag_id, detail, latest.get(dag_id, "none"), dag_id, ", ".join(inbound[dag_id]))
-    return draw_boxes(h, title, "assets, triggers and sensors; other links cannot be seen", boxes, edges)
+    detail = "assets, triggers and sensors; other links cannot be seen"
+    return draw_boxes(h, title, detail, boxes, edges, narrow=narrow)

@@ -30,11 +30,12 @@ def plot_graph(
     *,
     critical: bool = False,
     expand: Collection[str] | None = None,
+    narrow: bool = False,
 ) -> go.Figure:
     """The DAG's dependency graph, coloured by task state in one run (the latest by default).
 
     `critical` marks the run's critical path. `expand` names the task groups and mapped tasks to
-    open; by default, that is every group of a DAG of up to 60 tasks.
+    open; by default, that is every group of a DAG of up to 60 tasks. `narrow` lays it out for a phone.
     """
     run = h.run(dag_id, run_id)
     then = None if run is None or run_id is None else run.ended_at
@@ -74,7 +75,8 @@ def plot_graph(
     steps = critical_path(h, view_of(h, dag_id, run.run_id)).instances if critical and run is not None else []
     detail = "no run in the window" if run is None else facts(run.run_id, run.state)
     stressed = [edge for pair in itertools.pairwise(step.task_id for step in steps) for edge in between(*pair)]
-    return draw_boxes(h, title, facts(detail, not defined and "dependencies unknown"), boxes, edges, stressed)
+    detail = facts(detail, not defined and "dependencies unknown")
+    return draw_boxes(h, title, detail, boxes, edges, stressed, narrow=narrow)
 
 
 def default_expanded(groups: dict[str, list[str]]) -> set[str]:

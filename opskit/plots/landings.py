@@ -43,10 +43,10 @@ def plot_landings(h: History, results: pd.DataFrame, title: str, real: pd.DataFr
             hovers = [_hover(h, status, row) for row in read_rows(group, SlaResult)]
             size, picks = _SIZES.get(status, 11), list(map(str, group.deadline))
             style.add_marks(figure, status, clock.place(group.deadline), group.y.tolist(), hovers, size, picks)
-    rule = {"line_width": 1, "layer": "below", "annotation_position": "top left"}
+    rule = {"line_width": 1, "annotation_position": "top left"}
     figure.add_hline(y=0, line_color=style.INK, line_dash="dash", annotation_text="deadline", **rule)
     if margin.isna().any():
-        figure.add_hline(y=top, line_color=style.GRID, annotation_text="no landing on record", **rule)
+        figure.add_hline(y=top, line_color=style.GRID, layer="below", annotation_text="no landing on record", **rule)
     return figure.update_yaxes(title_text=f"{words} after the deadline", visible=bool(margin.notna().any()))
 
 

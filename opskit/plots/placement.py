@@ -1,4 +1,4 @@
-"""Where the nodes and arrows of a graph go: left to right, with y upward."""
+"""Where the nodes and arrows of a graph go: left to right unless `upright`, with y upward."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class Placement:
     height: float
     centres: dict[str, Point]
     routes: dict[NodePair, list[Point]]
+    is_upright: bool = False
 
 
 def text_width(text: str, font_size: float) -> float:
@@ -39,14 +40,15 @@ def text_width(text: str, font_size: float) -> float:
     )
 
 
-def place_boxes(sizes: Mapping[str, Point], edges: Iterable[NodePair]) -> Placement:
+def place_boxes(sizes: Mapping[str, Point], edges: Iterable[NodePair], *, upright: bool = False) -> Placement:
     """In pixels, with arrows that curve around the boxes."""
     names = list(sizes)
     # Graphviz sees only numbers, so no name can be read as its syntax.
     number = {name: str(index) for index, name in enumerate(names)}
-    graph = pygraphviz.AGraph(directed=True, rankdir="LR", nodesep=0.2, ranksep=0.4, nslimit=2, mclimit=1)
+    direction, tail, head = ("TB", "c", "c") if upright else ("LR", "e", "w")
+    graph = pygraphviz.AGraph(directed=True, rankdir=direction, nodesep=0.2, ranksep=0.4, nslimit=2, mclimit=1)
     graph.node_attr.update(shape="box", fixedsize="true", label="")
-    graph.edge_attr.update(arrowhead="none", headport="w", tailport="e")
+    graph.edge_attr.update(arrowhead="none", headport=head, tailport=tail)
     for name, (width, height) in sizes.items():
         graph.add_node(number[name], width=width / _POINTS_PER_INCH, height=height / _POINTS_PER_INCH)
     graph.add_edges_from((number[source], number[target]) for source, target in edges if source != target)
@@ -54,7 +56,7 @@ def place_boxes(sizes: Mapping[str, Point], edges: Iterable[NodePair]) -> Placem
     centres = {names[int(node)]: _point(node.attr["pos"]) for node in graph.nodes()}
     routes = {(names[int(edge[0])], names[int(edge[1])]): _route(edge.attr["pos"]) for edge in graph.edges()}
     _, _, width, height = map(float, graph.graph_attr["bb"].split(","))
-    return Placement(width, height, centres, routes)
+    return Placement(width, height, centres, routes, upright)
 
 
 def _point(text: str) -> Point:

@@ -101,7 +101,7 @@ class DagView(View):
         return self.run if self.run in ids else ids[-1] if ids else None
 
     def graph(self) -> Parts:
-        figure = plot_graph(self.h, self.dag_id, self.run_id, critical=True, expand=self._opened)
+        figure = plot_graph(self.h, self.dag_id, self.run_id, critical=True, expand=self._opened, narrow=self.is_narrow)
         yield Chart(figure, self._pick)
         for name in sorted(self._opened | set(self._copies.task_id)):
             yield button(f"{'Close' if name in self._opened else 'Open'} {name}", sets=self._flip(name))

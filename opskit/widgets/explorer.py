@@ -45,6 +45,7 @@ class View:
 
     loaded: Loaded
     tab: str = ""
+    is_narrow: bool = False  # the screen, as the browser last told
     load_error: str = ""  # stays until a load succeeds
     refusal: str = ""  # these two are about the last request only
     notice: str = ""

@@ -221,7 +221,7 @@ class IncidentView(View):
         yield from (words(effect, h).summary for effect in then.effects)
         yield table(h.dags.loc[h.dags.dag_id.isin(dags), ["dag_id", "owner", "schedule"]], h, "No DAG is affected.")
         if len(dags) > 1:
-            yield Chart(plot_links(h, dags))
+            yield Chart(plot_links(h, dags, narrow=self.is_narrow))
 
     def _rerun(self, then: Incident) -> Parts:
         _, details = incident_rows(self._then, then)

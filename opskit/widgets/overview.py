@@ -87,7 +87,7 @@ class Overview(DagView):
             "SLAs": self._slas,
             "Gaps": self._gaps,
             "Findings": self._findings,
-            "Links": lambda: [Chart(plot_links(self.h, self.situation.dags), self._open)],
+            "Links": lambda: [Chart(plot_links(self.h, self.situation.dags, narrow=self.is_narrow), self._open)],
             "Platform": self._platform,
             "One DAG": self._one_dag,
         }

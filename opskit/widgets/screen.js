@@ -1,4 +1,4 @@
-// Draws the page that Python sends, and sends back what a person asks for. No state is kept here.
+// Draws the page that Python sends, and sends back what a person asks for. No state of a view is kept here.
 const NARROW = 560;
 
 function plotly(source) {
@@ -34,7 +34,7 @@ function render({ model, el }) {
   const root = el.appendChild(document.createElement("div"));
   Object.assign(root, { className: "opskit tex2jax_ignore mathjax_ignore", ariaBusy: "true" });
   root.dataset.lmSuppressShortcuts = "true";
-  let asked = null, drawing = Promise.resolve(), isSwapping = false;
+  let asked = null, drawing = Promise.resolve(), isSwapping = false, isNarrow = false;
 
   function ask(request) {
     root.ariaBusy = "true";
@@ -65,6 +65,7 @@ function render({ model, el }) {
 
   async function draw() {
     const parts = model.get("parts"), width = root.clientWidth, charts = [];
+    if (width && isNarrow !== (width < NARROW)) ask({ set: { is_narrow: (isNarrow = !isNarrow) } });
     [...root.children].slice(parts.length).forEach(drop);
     parts.forEach(([kind, content], place) => {
       let node = root.children[place];

@@ -153,7 +153,7 @@ class SlaView(View):
     def _landed(self, results: pd.DataFrame, title: str, context: Pick) -> Parts:
         h = self.h
         yield Chart(plot_landings(h, results, title), lambda deadline: {**context, "deadline": deadline})
-        yield note("Marks above the dashed line were late. Click one to see where its time went.")
+        yield note("Marks above the dashed line were late, or not seen to land. Click one to see where its time went.")
         picked = results[results.deadline == pd.Timestamp(self.deadline)] if self.deadline else results[:0]
         for row in read_rows((picked if len(picked) else results[results.status == "missed"]).tail(1), SlaResult):
             yield tag("p", tag("b", f"Deadline {h.format(row.deadline)}: {row.status}, {sla_reason(h, row)}."))

@@ -67,6 +67,17 @@ def test_in_jupyterlab_any_steps_draw_what_a_fresh_explorer_would(tmp_path, step
         assert lab.outside_requests == []
 
 
+@pytest.mark.slow
+def test_on_a_phone_a_graph_does_not_scroll_sideways(tmp_path):
+    with jupyterlab(tmp_path) as lab:
+        page = lab.run("dag")
+        type_in(page, "DAG", "customer_profiles")
+        page.evaluate("void jupyterapp.commands.execute('application:toggle-left-area')")
+        page.set_viewport_size({"width": 430, "height": 800})
+        chart = page.locator(".opskit .chart").element_handle()
+        page.wait_for_function("chart => chart.clientWidth < 430 && chart.scrollWidth === chart.clientWidth", arg=chart)
+
+
 def _the_first_screen_has_the_verdict_and_leads_to_a_log(page):
     expect(page.get_by_text("Action needed")).to_be_in_viewport(ratio=1)
     expect(page.locator(".fleet li").first).to_be_in_viewport()

@@ -62,7 +62,7 @@ def test_gantt_of_a_run_in_progress():
     figure = opskit.plot_gantt(s.history("10:20"), "etl")
     assert (bars(figure, "running"), max(bars(figure, "queued"))) == ([20], 15)
     assert rows(figure)["c"] == "not started"
-    assert len(next(trace for trace in figure.data if trace.name == "not ended").x) == 2
+    assert set(next(trace for trace in figure.data if trace.name == "not ended").y) == {0, 1, 2}  # c is still waiting
 
 
 def test_axis_tooltip_and_table_agree_when_the_clocks_go_back():
@@ -94,6 +94,17 @@ def test_the_graph_flows_left_to_right_and_names_states(company):
     assert len(edges) > 5
     assert all(x[edge.upstream_task_id] < x[edge.task_id] for edge in edges.itertuples())
     assert "failed" in dict(zip(nodes.customdata, nodes.text, strict=True))["load_staging"]
+
+
+def test_a_narrow_graph_runs_the_way_that_is_narrower():
+    def drawn(*chains):
+        figure = opskit.plot_graph(Scenario().dag("etl", None, *chains).history("03:00"), "etl", narrow=True)
+        assert figure.layout.width <= 320
+        return figure.data[-1]
+
+    chain, fan = drawn("a >> b >> c >> d >> e >> f"), drawn(*(f"a >> b{number}" for number in range(12)))
+    assert list(chain.y) == sorted(set(chain.y), reverse=True)
+    assert fan.x[0] < min(fan.x[1:])
 
 
 def test_the_grid_shows_a_hidden_failure(company):
