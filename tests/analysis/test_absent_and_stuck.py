@@ -227,3 +227,10 @@ def test_a_run_queued_for_a_future_date_is_not_stuck():
 def test_a_replay_does_not_know_that_a_dag_will_disappear():
     h = nightly(is_active=False, last_parsed_at=at("2026-01-14 00:00")).history("04:00", SINCE)
     assert opskit.findings(h.at("2026-01-12 03:00")).empty
+
+
+def test_an_import_error_is_not_dated_from_its_dags_last_good_parse():
+    errors = [{"file": "/dags/etl.py", "error": "SyntaxError", "first_seen_at": at("2026-01-14 18:10")}]
+    s = nightly(range(10, 15), is_active=False, last_parsed_at=at("2026-01-14 18:00"))
+    [incident] = opskit.incidents(s.history("01:00", SINCE, import_errors=errors)).itertuples()
+    assert (incident.kind, incident.since, len(incident.effects)) == ("import_error", at("2026-01-14 18:10"), 1)

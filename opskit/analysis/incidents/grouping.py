@@ -134,9 +134,10 @@ class _Gathered:
         incident.effects.append(finding)
         incident.dags.update(finding.all_dags)
         self._file(finding, incident)
-        # A trouble can show before its cause is on record, and the incident then dates from that.
-        if finding.since and incident.head.since and finding.since < incident.head.since:
-            incident.head = replace(incident.head, since=finding.since)
+        # A trouble can show before its cause is on record. A vanished DAG's date is when it was last seen well.
+        shown_at = None if isinstance(finding, DagGone) else finding.since
+        if shown_at and incident.head.since and shown_at < incident.head.since:
+            incident.head = replace(incident.head, since=shown_at)
 
     def cause_of(self, effect: Finding, trail: Trail) -> Incident | None:
         fitting = [
