@@ -55,6 +55,7 @@ class Letter:
     channel: str
     message: Message
     written: float
+    was_refused: bool = False
 
 
 @dataclass

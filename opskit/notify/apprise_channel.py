@@ -9,7 +9,7 @@ from typing import Any
 
 from opskit.notify.message import Message
 from opskit.notify.webhook import check_reply, hushed
-from opskit.support.errors import DeliveryError
+from opskit.support.errors import DeliveryError, RefusedError
 from opskit.support.extras import require
 
 _TYPES = {"bad": "failure", "warning": "warning", "good": "success", "quiet": "info"}
@@ -72,4 +72,6 @@ class Apprise:
             if reply.ok or not was_sent:  # a plugin sees an error's status itself, and may get past it
                 check_reply("The service", reply.url, reply.text)
         if not was_sent:
-            raise DeliveryError(f"Apprise could not deliver{f' (HTTP {replies[-1].status_code})' if replies else ''}.")
+            status = replies[-1].status_code if replies else None
+            failure = RefusedError if status in range(400, 429) else DeliveryError
+            raise failure(f"Apprise could not deliver{f' (HTTP {status})' if status else ''}.")

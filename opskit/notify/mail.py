@@ -17,7 +17,7 @@ from email.utils import formataddr, formatdate, make_msgid, parseaddr
 from urllib.parse import unquote, urlsplit
 
 from opskit.notify.oauth import NEEDED, OAuthClient
-from opskit.support.errors import DeliveryError, InputError
+from opskit.support.errors import DeliveryError, InputError, RefusedError
 from opskit.support.masking import quotable
 from opskit.support.tls import CERTIFICATE_ADVICE, verifying_context
 
@@ -157,7 +157,9 @@ class MailServer:
                 if hung_up and smtp and smtp.last_reply[0] >= 400
                 else error
             )
-            raise DeliveryError(f"The mail server {self} {self._problem(cause, secrets)}") from None
+            is_refused = isinstance(cause, smtplib.SMTPDataError) and cause.smtp_code >= 500
+            failure = RefusedError if is_refused else DeliveryError
+            raise failure(f"The mail server {self} {self._problem(cause, secrets)}") from None
 
     def _problem(self, error: OSError, secrets: Sequence[str]) -> str:
         def said(code: int, words: bytes | str) -> str:

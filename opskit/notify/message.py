@@ -75,6 +75,10 @@ class Message:
         item = self.item and replace(self.item, notes=(note, *self.item.notes))
         return replace(self, fields={"Note": note, **self.fields}, item=item)
 
+    def bare(self) -> Message:
+        """Without anything that a task wrote, to which a firewall or a mail filter may object."""
+        return replace(self, title=self.key or self.title, text="", fields={}, exception="", items=(), item=None)
+
     def for_people(self) -> Message:
         """What to show under the headline, which is not said again. An exception is always an item's cause."""
         if not self.item:

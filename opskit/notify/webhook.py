@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from opskit.notify.message import COLOURS, Message
-from opskit.support.errors import DeliveryError
+from opskit.support.errors import DeliveryError, RefusedError
 from opskit.support.masking import quotable
 from opskit.support.retries import PassingError, retried
 from opskit.support.tls import verifying_context
@@ -61,7 +61,7 @@ def request(
             return reply
         if reply.status_code == 429 or reply.is_server_error:
             raise PassingError(f"{what} {fault}.", reply.headers.get("Retry-After", ""))
-        raise DeliveryError(f"{what} {fault}.")
+        raise RefusedError(f"{what} {fault}.")
 
     with hushed(), httpx.Client(verify=verifying_context(ca_bundle), timeout=TIMEOUT_SECONDS) as client:
         try:
@@ -107,7 +107,7 @@ def check_reply(what: str, url: str, text: str) -> None:
     body = object_in(text)
     is_error_code = body.get("code") not in (None, 0, 200) and body.get("success") is not True
     if body.get("ok") is False or body.get("errcode") or is_error_code:
-        raise DeliveryError(f"{what} refused the message: {_without(url, text)}")
+        raise RefusedError(f"{what} refused the message: {_without(url, text)}")
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,10 @@ class DeliveryError(OpskitError):
     """A message was not delivered to everyone."""
 
 
+class RefusedError(DeliveryError):
+    """The other side answered that it will not take the message, perhaps for what is in it."""
+
+
 class ReportError(OpskitError):
     """A report notebook failed or ran out of time."""
 
