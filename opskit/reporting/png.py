@@ -8,6 +8,7 @@ import io
 import re
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import pairwise
 from math import ceil
 from typing import Any, cast
@@ -18,6 +19,7 @@ import plotly.graph_objects as go
 from matplotlib import dates, font_manager, rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from opskit.plots import style
 from opskit.support.text import shorten, some
@@ -34,7 +36,7 @@ _KNOWN = {
     *("type", "name", "x", "y", "xaxis", "yaxis", "orientation", "mode", "base", "width", "offset", "stackgroup"),
     *("marker", "line", "opacity", "showlegend", "legendgroup", "legendrank", "offsetgroup", "alignmentgroup"),
     *("hovertext", "hovertemplate", "hoverinfo", "hoverlabel", "customdata", "meta", "uid"),
-    *("textposition", "cliponaxis", "fillpattern"),
+    *("textposition", "cliponaxis", "fillpattern", "insidetextanchor", "textangle", "textfont"),
 }
 _MILLISECONDS_A_DAY = 86_400_000
 _SETTINGS: Any = {
@@ -79,13 +81,16 @@ def draw(figure: go.Figure) -> bytes:
             if source.categoryarray is not None:
                 axis.update_units(_values(source.categoryarray).to_numpy())
         stacks: dict[Any, Any] = defaultdict(float)
+        labelled: list[tuple[Rectangle, str]] = []
         for trace in traces:
             if trace.type == "bar":
-                _draw_bars(axes, trace, [t for t in traces if t.type == "bar"], layout.barmode, stacks)
+                bars = _draw_bars(axes, trace, [t for t in traces if t.type == "bar"], layout.barmode, stacks)
+                labelled += zip(bars, trace.text, strict=True) if _has_inner_labels(trace) else ()
             else:
                 _draw_points(axes, trace, stacks)
         _finish(canvas, axes, layout)
         _part_labels(canvas, axes)
+        _write_inside(axes, labelled)
         canvas.savefig(picture := io.BytesIO(), format="png")
     return picture.getvalue()
 
@@ -100,7 +105,7 @@ def _require_faithful(traces: list[Any], layout: Any) -> None:
         marker, is_bar = trace.marker, trace.type == "bar"
         varying = {"colour": marker.color, "opacity": marker.opacity}
         varying |= {} if is_bar else {"size": marker.size, "symbol": marker.symbol}
-        lost = sorted(trace.to_plotly_json().keys() - _KNOWN)
+        lost = sorted(trace.to_plotly_json().keys() - _KNOWN - ({"text"} if _has_inner_labels(trace) else set()))
         lost += [f"{name} for each point" for name, value in varying.items() if pd.api.types.is_list_like(value)]
         lost += ["curve"] * (not is_bar and (trace.line.shape or "linear") not in _STEPS)
         if lost:
@@ -113,6 +118,10 @@ def _require_faithful(traces: list[Any], layout: Any) -> None:
     is_sorted = any(axis.categoryorder not in (None, "trace", "array") for axis in (layout.xaxis, layout.yaxis))
     if layout.barnorm or is_sorted or layout.updatemenus or not all(is_rule):
         raise ValueError("a picture would lose its shapes, order, shares or controls")
+
+
+def _has_inner_labels(trace: Any) -> bool:
+    return bool(trace.type == "bar" and trace.textposition == "inside" and pd.api.types.is_list_like(trace.text))
 
 
 def _values(values: Any) -> pd.Series:
@@ -131,7 +140,9 @@ def _colour(value: str | None) -> Any:
     return value
 
 
-def _draw_bars(axes: Axes, trace: Any, bars: list[Any], mode: str | None, stacks: dict[Any, Any]) -> None:
+def _draw_bars(
+    axes: Axes, trace: Any, bars: list[Any], mode: str | None, stacks: dict[Any, Any]
+) -> Iterable[Rectangle]:
     is_flat = trace.orientation == "h"
     places, lengths = map(_values, (trace.y, trace.x) if is_flat else (trace.x, trace.y))
     place_axis, length_axis = (axes.yaxis, axes.xaxis) if is_flat else (axes.xaxis, axes.yaxis)
@@ -160,9 +171,19 @@ def _draw_bars(axes: Axes, trace: Any, bars: list[Any], mode: str | None, stacks
         "label": _legend_name(trace),
         "alpha": trace.opacity or trace.marker.opacity,
     }
-    (axes.barh if is_flat else axes.bar)(centres, lengths, width, bases, **look)
+    drawn = (axes.barh if is_flat else axes.bar)(centres, lengths, width, bases, **look)
     if pd.api.types.is_integer_dtype(lengths):
         length_axis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+    return drawn
+
+
+def _write_inside(axes: Axes, labelled: list[tuple[Rectangle, str]]) -> None:
+    """As in plotly, a label shows only where its bar has room."""
+    for bar, text in labelled:
+        x, y = bar.get_center()
+        label = axes.text(x, y, plain(str(text)), ha="center", va="center", fontsize=8, in_layout=False)
+        if label.get_window_extent().width > bar.get_window_extent().width:
+            label.remove()
 
 
 def _legend_name(trace: Any) -> str:

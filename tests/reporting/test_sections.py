@@ -217,3 +217,13 @@ def test_names_in_opskits_own_charts_are_not_taken_for_secrets(plot):
     s = Scenario().dag("refresh_token", None, "get_password").run("02:00", "02:10")
     h = s.task("get_password", "02:00", "02:10").history("03:00")
     assert MASK not in to_block(getattr(opskit, plot)(h, "refresh_token"), h).figure.to_json()
+
+
+@pytest.mark.parametrize(("passed_at", "labels"), [("02:40", ["sensor"]), ("02:00:10", [])])
+def test_a_gantt_is_a_picture_with_each_waits_reason_that_fits(passed_at, labels, monkeypatch):
+    s = Scenario().dag("etl", None, "wait >> load").define("wait", operator="FileSensor").run("02:00", "03:00")
+    h = s.task("wait", "02:00", passed_at).task("load", passed_at, "03:00").history("04:00")
+    written = []
+    monkeypatch.setattr(png.Figure, "savefig", lambda canvas, *_, **__: written.extend(canvas.axes[0].texts))
+    png.draw(opskit.plot_gantt(h, "etl"))
+    assert [text.get_text() for text in written] == labels
