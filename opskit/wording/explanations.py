@@ -10,7 +10,7 @@ from opskit.analysis.waits.chains import Link
 from opskit.history import History
 from opskit.history.instants import length_of
 from opskit.history.times import format_length
-from opskit.support.text import count
+from opskit.support.text import count, some
 from opskit.wording.reasons import why_absent
 from opskit.wording.waits import WAITED_FOR, chain_phrase, waited_for
 
@@ -54,6 +54,7 @@ def sentence(h: History, spent: TimeSpent) -> str:
     if spent.untriggered and spent.ending == "no_run":
         return _without_run(h, spent.untriggered, has_run=False)
     before = f"{_without_run(h, spent.untriggered, has_run=True)} " if spent.untriggered else ""
+    before += f"{some(failed)} failed, yet the run shows success. " if (failed := spent.hidden_failures) else ""
     if spent.late_by is not None:
         opening = {"open": "So far ", "failed": "Failed ", "ended": ""}[spent.ending]
         extra = ((share.time - (share.usual or 0), _phrase_for_extra(h, share)) for share in spent.shares)

@@ -191,3 +191,10 @@ def test_a_deadline_is_found_as_opskit_prints_it(typed):
     h, sla = s.history("06:00"), opskit.Sla("etl", finish_within="30 min")
     assert "late for 15 Jan 02:30 UTC" in opskit.findings(h, sla).summary.item()
     assert opskit.explain(h, "etl", deadline=typed, slas=sla).run_id == "manual__01-15T02:00"
+
+
+def test_a_failure_inside_a_green_run_is_said_first():
+    s = Scenario().dag("etl", None, "geocode >> tidy").define("tidy", trigger_rule="all_done").run("02:00", "02:20")
+    h = s.task("geocode", "02:00", "02:10", "failed").task("tidy", "02:10", "02:20").history("03:00")
+    assert opskit.explain(h, "etl").sentence.startswith("geocode failed, yet the run shows success. Ended 20 min")
+    assert opskit.explain(h, "etl", task="geocode").sentence.startswith("Failed 10 min")

@@ -84,6 +84,13 @@ class TimeSpent:
     good_runs: tuple[Run, ...] = ()  # earlier ones, to compare with
 
     @property
+    def hidden_failures(self) -> list[str]:
+        """The tasks that failed, if it is about a whole run that shows success."""
+        view = self.path.view
+        is_green = view.run.state == "success" and not self.task_id
+        return [instance.task_id for instance in view.instances if instance.state == "failed" and is_green]
+
+    @property
     def late_by(self) -> float | None:
         """None unless it took notably longer than usual."""
         if self.usual_length is None:
