@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING
 # The one list of public names: type checkers read these imports, and so does the code below.
 if TYPE_CHECKING:
     from opskit.analysis.waits.limits import concurrency as concurrency
+    from opskit.answers.charts import plot_gantt as plot_gantt
+    from opskit.answers.charts import plot_gaps as plot_gaps
+    from opskit.answers.charts import plot_sla as plot_sla
     from opskit.answers.explain import explain as explain
     from opskit.answers.gaps import gaps as gaps
     from opskit.answers.review import review as review
@@ -29,12 +32,9 @@ if TYPE_CHECKING:
     from opskit.plots.dag_dependencies import plot_links as plot_links
     from opskit.plots.durations import plot_durations as plot_durations
     from opskit.plots.fleet import plot_fleet as plot_fleet
-    from opskit.plots.gantt import plot_gantt as plot_gantt
-    from opskit.plots.gaps import plot_gaps as plot_gaps
     from opskit.plots.graph import plot_graph as plot_graph
     from opskit.plots.grid import plot_grid as plot_grid
     from opskit.plots.pools import plot_pools as plot_pools
-    from opskit.plots.sla import plot_sla as plot_sla
     from opskit.plots.trend import plot_trend as plot_trend
     from opskit.reporting.report import Report as Report
     from opskit.support.errors import OpskitError as OpskitError

@@ -37,7 +37,7 @@ RESULTS = {
 SECTIONS = {
     "Loading": ("load", "History", "Sla", "OpskitError"),
     "Answers": (),  # whatever is in no other
-    "Charts": [name for name in opskit.__all__ if name.startswith("plot_")],
+    "Charts": sorted(name for name in opskit.__all__ if name.startswith("plot_")),
     "Explorers": [name for name in opskit.__all__ if name.startswith("explore_")],
     "Reports": ("Report",),
 }

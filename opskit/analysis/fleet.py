@@ -123,6 +123,14 @@ def teams_of(dag: Dag, by: str) -> tuple[str, ...]:
     return {"owner": split_owners(dag.owner), "tag": tuple(dag.tags or ()), "dag_id": (dag.dag_id,)}[by]
 
 
+def named_dags(h: History, dags: Collection[str] | None) -> set[str] | None:
+    """One name or several; None stands for all. If none of them is here, they are taken for mistyped."""
+    if dags is None:
+        return None
+    names = {dags} if isinstance(dags, str) else set(dags)
+    return names.intersection(h.dags.dag_id) or {h.dag(name).dag_id for name in sorted(names)}
+
+
 def team_dags(h: History, owner: str | None = None, tag: str | None = None) -> set[str] | None:
     """The DAGs with that owner and that tag; None, meaning all, if neither is given."""
     chosen = dags = read_rows(h.dags, Dag)

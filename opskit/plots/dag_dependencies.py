@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import plotly.graph_objects as go
 
-from opskit.analysis.fleet import latest_runs
+from opskit.analysis.fleet import latest_runs, named_dags
 from opskit.history import History
 from opskit.history.frames import read_rows
 from opskit.history.schema import Edge
@@ -21,7 +21,7 @@ def plot_links(h: History, dags: Collection[str] | None = None, *, narrow: bool 
     `narrow` lays them out for a phone.
     """
     title = "Links between DAGs"
-    links = h.edges[h.edges.kind != "task"]
+    links, dags = h.edges[h.edges.kind != "task"], named_dags(h, dags)
     links = links if dags is None else links[links.dag_id.isin(dags) | links.upstream_dag_id.isin(dags)]
     if links.empty:
         return style.message_figure(h, title, "The source shows no asset, trigger or sensor between these DAGs.")

@@ -14,7 +14,6 @@ from opskit.analysis.runs.graph import in_order, upstream_tasks
 from opskit.analysis.runs.timeline import TryPhase, WholeTask, timeline, typical_times, whole_tasks
 from opskit.analysis.runs.view import view_of
 from opskit.analysis.slas.judge import SlaResult
-from opskit.analysis.slas.targets import Slas
 from opskit.analysis.waits.derive import Waits
 from opskit.analysis.waits.wait import Wait
 from opskit.history import History
@@ -48,23 +47,6 @@ class _Row(NamedTuple):
 
     def holding(self, bar: Bar) -> Bar:
         return bar._replace(row=self.row, name=self.name, pick=self.task_id or "")
-
-
-def plot_gantt(
-    h: History,
-    dag_id: str,
-    run_id: str | None = None,
-    *,
-    slas: Slas = None,
-    collapse_mapped: bool | None = None,
-    compare: bool = False,
-) -> go.Figure:
-    """Every try of one run (the latest by default), with its deadlines, and each wait labelled with its reason.
-
-    A mapped task has a row for each copy up to 12, unless `collapse_mapped` says otherwise.
-    With `compare`, a typical run is drawn under it, and the critical path is in bold.
-    """
-    return draw_gantt(Evidence(h, slas, h.log), dag_id, run_id, collapse_mapped, compare=compare)
 
 
 def draw_gantt(

@@ -24,11 +24,6 @@ MOST_ROWS = 40
 _MOST_MARKS = 200
 
 
-def plot_gaps(h: History, dags: Collection[str] | None = None) -> go.Figure:
-    """A row for each DAG that has a gap, or for each of `dags`, with a mark at each due time."""
-    return draw_gaps(Evidence(h), dags)
-
-
 def draw_gaps(evidence: Evidence, dags: Collection[str] | None = None) -> go.Figure:
     h, every = evidence.h, evidence.gaps.every
     named = every if dags is None else [h.dag(name).dag_id for name in ([dags] if isinstance(dags, str) else dags)]

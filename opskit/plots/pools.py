@@ -16,7 +16,7 @@ _POINTS = 500
 
 def plot_pools(h: History, *, since: Moment | None = None) -> go.Figure:
     """The share of each of the busiest pools' slots that was in use, from `since` (by default, the whole History)."""
-    start = h.coverage.since if since is None else parse_moment(since, h.timezone)
+    start = h.coverage.since if since is None else parse_moment(since, h.timezone, h.as_of)
     load = concurrency(h)
     load = load[(load.limit > 0).fillna(False).astype(bool)]
     load = load[~(load.groupby("pool")["at"].shift(-1) < start)]  # the level at the start may be from long before

@@ -5,9 +5,7 @@ from __future__ import annotations
 import pandas as pd
 import plotly.graph_objects as go
 
-from opskit.analysis.evidence import Evidence
 from opskit.analysis.slas.judge import UNUSABLE, SlaResult
-from opskit.analysis.slas.targets import Slas
 from opskit.history import History
 from opskit.history.frames import read_rows
 from opskit.plots import style
@@ -20,11 +18,6 @@ ROW_HEIGHT = 36
 MOST_ROWS = 40
 _MOST_MARKS, _SPOTS = 4000, 120
 _DRAWING_ORDER = ("met", "pending", "unknown", "at_risk", "missed")
-
-
-def plot_sla(h: History, slas: Slas = None) -> go.Figure:
-    """A row for each SLA, those most often missed first, with a mark at each deadline."""
-    return plot_results(h, Evidence(h, slas).sla_results)
 
 
 def plot_results(h: History, results: pd.DataFrame) -> go.Figure:

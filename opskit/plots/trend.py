@@ -7,7 +7,7 @@ from collections.abc import Collection
 import pandas as pd
 import plotly.graph_objects as go
 
-from opskit.analysis.fleet import BAD_OUTCOMES, with_outcomes
+from opskit.analysis.fleet import BAD_OUTCOMES, named_dags, with_outcomes
 from opskit.history import History
 from opskit.history.frames import of_dags
 from opskit.plots import style
@@ -18,7 +18,7 @@ _MOST_NAMED_DAYS = 5
 def plot_trend(h: History, dags: Collection[str] | None = None) -> go.Figure:
     """How many runs failed, or hid a failure, on each day, beside how many ended."""
     title = "Failed runs by day"
-    runs = with_outcomes(h, of_dags(h.runs[h.runs.ended_at >= h.coverage.since], dags))
+    runs = with_outcomes(h, of_dags(h.runs[h.runs.ended_at >= h.coverage.since], named_dags(h, dags)))
     if runs.empty:
         return style.message_figure(h, title, "No run ended in the window.")
     day = runs.ended_at.dt.tz_convert(h.timezone).dt.date

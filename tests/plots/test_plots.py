@@ -222,3 +222,11 @@ def test_a_deadline_that_is_unknown_is_drawn_neither_as_met_nor_as_never_landed(
     assert [trace.name for trace in plot_misses_by_day(h, results).data] == ["not all known"]
     assert "1 of 1 met, 1 unknown" in plot_results(h, results).layout.title.text
     assert "no landing on record" in drawn_text(plot_landings(h, results, "etl"))
+
+
+@pytest.mark.parametrize("plot", ["plot_fleet", "plot_trend", "plot_links", "plot_gaps"])
+def test_one_dag_may_be_named_without_a_list_and_a_mistyped_one_is_no_empty_chart(company, plot):
+    draw = getattr(opskit, plot)
+    assert draw(company, "orders_etl").to_json() == draw(company, ["orders_etl"]).to_json() != draw(company).to_json()
+    with pytest.raises(opskit.OpskitError, match="Did you mean 'orders_etl'"):
+        draw(company, ["ordrs_etl"])
