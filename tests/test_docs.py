@@ -16,6 +16,7 @@ from opskit.answers.troubles import evidence_of, situation_of
 from opskit.cli import _parser, status
 from opskit.config import read_settings
 from opskit.history.schema import TABLES
+from opskit.wording.items import item_of
 from tests import reference
 from tests.helpers.commands import ROOT
 
@@ -62,7 +63,7 @@ def test_a_python_example_runs_and_has_something_to_show(code, monkeypatch):
 def test_an_item_is_shown_as_opskit_prints_it(page, moment, company):
     situation = situation_of(evidence_of(company.at(f"2026-{moment}")))
     [shown] = [text for where, text in blocks("text") if where == ROOT / page]
-    assert shown.rstrip() == status.item(situation, situation.still_open[0])
+    assert shown.rstrip() == status.as_text(item_of(situation, situation.still_open[0]))
 
 
 def test_the_reference_is_current():

@@ -14,10 +14,11 @@ from opskit.answers.explain import explain
 from opskit.answers.timing import forecast_row, forecast_table
 from opskit.answers.troubles import evidence_of, incidents_table, situation_of
 from opskit.cli.output import json_rows, say
-from opskit.cli.status import item
+from opskit.cli.status import as_text
 from opskit.history.frames import read_rows
 from opskit.history.times import format_length
 from opskit.loading.load import load_for_watching
+from opskit.wording.items import item_of
 
 
 class _Share(NamedTuple):
@@ -55,7 +56,8 @@ def run(arguments: Namespace) -> int:
     for row in map(forecast_row, ahead):
         landing = f"{h.format(row.p50)} (likely {h.format(row.p10)} to {h.format(row.p90)})" if row.p50 else "unknown"
         lines.append(f"Lands: {landing}{f'; {row.note}' if row.note else ''}")
-    lines += [f"\n{item(situation, incident)}" for incident in failed] or [h.source.link(dag_id, run_id) or ""]
+    items = [f"\n{as_text(item_of(situation, incident))}" for incident in failed]
+    lines += items or [h.source.link(dag_id, run_id) or ""]
     lines += [f"\n{diff}" for diff in dict.fromkeys(code_diff(h, incident) for incident in failed) if diff]
     say("\n".join(lines).rstrip())
     return 0

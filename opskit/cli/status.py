@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 
-from opskit.analysis.incidents.grouping import Incident
-from opskit.analysis.situation import Situation
 from opskit.analysis.slas.judge import SlaResult
 from opskit.answers.troubles import evidence_of, findings_table, incidents_table, situation_of
 from opskit.cli import EXIT_ERROR
@@ -14,8 +12,9 @@ from opskit.cli.output import json_rows, say
 from opskit.history.frames import read_rows
 from opskit.loading.load import load_for_watching
 from opskit.support.groups import grouped
+from opskit.support.item import Item
 from opskit.wording.incidents import verdict_text
-from opskit.wording.items import ACCEPTED, ELSEWHERE, RECOVERED, REMARKS, UNKNOWN, item_of
+from opskit.wording.items import ACCEPTED, ELSEWHERE, RECOVERED, REMARKS, UNKNOWN, items_of
 from opskit.wording.report import sla_item
 
 _EXIT_CODES = {"healthy": 0, "warning": 1, "action": 1, "unknown": EXIT_ERROR}
@@ -41,7 +40,7 @@ def run(arguments: Namespace) -> int:
         ACCEPTED: situation.accepted,
     }
     for heading, incidents in groups.items():
-        _section(heading, [item(situation, incident) for incident in incidents])
+        _section(heading, list(map(as_text, items_of(situation, incidents))))
     latest_first = read_rows(situation.unknown_results.sort_values("deadline", ascending=False), SlaResult)
     by_sla = grouped((row.series, row) for row in latest_first)
     _section(UNKNOWN, [sla_item(situation, rows, None).as_text() for rows in by_sla.values()])
@@ -53,5 +52,5 @@ def _section(heading: str, items: list[str]) -> None:
         say("", text)
 
 
-def item(situation: Situation, incident: Incident) -> str:
-    return item_of(situation, incident).shortened(_MOST_LINES, _LONGEST_LINE).with_commands(_MOST_LINES).as_text()
+def as_text(item: Item) -> str:
+    return item.shortened(_MOST_LINES, _LONGEST_LINE).with_commands(_MOST_LINES).as_text()

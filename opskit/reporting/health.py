@@ -26,7 +26,7 @@ from opskit.support.item import Item, lines
 from opskit.support.text import subject_of
 from opskit.wording import report as say
 from opskit.wording.incidents import verdict_text
-from opskit.wording.items import ACCEPTED, ELSEWHERE, RECOVERED, item_of
+from opskit.wording.items import ACCEPTED, ELSEWHERE, RECOVERED, item_of, items_of
 
 _LEVEL_TONES = {"action": "bad", "unknown": "unknown", "warning": "warning", "healthy": "good"}
 _MOST_STRIPS, _MOST_MINOR_ITEMS = 6, 3
@@ -41,7 +41,7 @@ def headed(heading: str, blocks: list[Block]) -> list[Block]:
 
 
 def minor_blocks(situation: Situation, incidents: Iterable[Incident], **changes: Any) -> list[Block]:
-    items = [replace(item_of(situation, incident), **changes) for incident in incidents]
+    items = [replace(item, **changes) for item in items_of(situation, incidents)]
     return [Items(items, most=_MOST_MINOR_ITEMS)] if items else []
 
 

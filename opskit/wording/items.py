@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import singledispatch
 
@@ -16,9 +17,10 @@ from opskit.analysis.situation import Situation
 from opskit.analysis.slas.judge import SlaResult
 from opskit.history import History
 from opskit.history.times import format_length
+from opskit.support.groups import grouped
 from opskit.support.item import Item, lines
 from opskit.support.text import count, some, subject_of
-from opskit.wording.findings import failure_title, kind_label, what_failed, words
+from opskit.wording.findings import failure_title, kind_label, never_made_good, what_failed, words
 from opskit.wording.incidents import how_many_read, left_behind, other_errors, what_is_common, without_exception
 from opskit.wording.reasons import rescue_phrase, sla_reason
 from opskit.wording.rows import FindingRow, IncidentRow, incident_rows
@@ -34,6 +36,21 @@ def item_of(situation: Situation, incident: Incident) -> Item:
     if isinstance(incident.head, Unfilled) and incident.head.holes[0].accepted:
         return replace(item, tone="quiet", state="accepted", do=(), commands=())
     return item
+
+
+def items_of(situation: Situation, incidents: Iterable[Incident]) -> list[Item]:
+    """A task that kept failing and recovering, with one error and no effects, is told once, by its latest time."""
+    items = []
+    for first, *again in grouped((incident.relapse_key or incident, incident) for incident in incidents).values():
+        item = item_of(situation, first)
+        if again:
+            heads = (incident.head for incident in (first, *again))
+            failures = [f for head in heads if isinstance(head, Outage) for f in head.cause.direct[0].failures]
+            since = situation.history.format(min(failure.failed_at for failure in failures))
+            times = f"It failed and recovered {len(again) + 1:,} times from {since}"
+            item = replace(item, impact=lines(times, never_made_good(failures)), notes=())
+        items.append(item)
+    return items
 
 
 def item_from(situation: Situation, incident: Incident, row: FindingRow, details: IncidentRow) -> Item:

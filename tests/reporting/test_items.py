@@ -13,9 +13,13 @@ import opskit
 from opskit.alerts.digest import digest
 from opskit.alerts.memory import Letter, Memory
 from opskit.alerts.topics import incident_topics
+from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.finding import Finding, Kind
 from opskit.analysis.incidents.grouping import Incident
+from opskit.answers.troubles import situation_of
 from opskit.cli import status
+from opskit.diagnosis import Log
+from opskit.history.logs import Logs
 from opskit.notify import apprise_channel, slack
 from opskit.notify.email_channel import _html
 from opskit.notify.message import Message
@@ -24,9 +28,10 @@ from opskit.reporting import email, render
 from opskit.reporting.blocks import Items, Section
 from opskit.support.item import Item
 from opskit.wording import findings
-from opskit.wording.items import item_of
+from opskit.wording.items import item_of, items_of
 from tests.helpers.fake_slack import _fits
 from tests.helpers.mailbox import part
+from tests.helpers.polls import hourly
 from tests.helpers.scenario import Scenario
 from tests.helpers.web import Reply, WebServer
 from tests.reporting.test_report import one_failure, standard, written
@@ -72,7 +77,7 @@ def test_every_surface_says_each_part_once_and_in_order(situation, alert):
     item = item_of(situation, incident)
     said = ["growth", "Cause", "QuotaExceeded", "Impact", "4 runs affected", "Free or raise", *item.commands]
     assert item.commands
-    for name, text in (surfaces(alert) | {"terminal": status.item(situation, incident)}).items():
+    for name, text in (surfaces(alert) | {"terminal": status.as_text(item_of(situation, incident))}).items():
         assert [text.count(words) for words in said] == [1] * len(said), name
         assert sorted(said, key=text.index) == said, name
 
@@ -170,3 +175,20 @@ def test_a_new_kind_of_finding_needs_only_its_words():
     situation = opskit.Report(one_failure()).situation
     item = item_of(situation, Incident.of(Hole(kind=Kind("hole", 1), dag_id="etl"), situation.evidence.fleet))
     assert replace(item, url=None, changed=()) == Item("etl lacks 3 days.", "warning", "ongoing", owners=("data",))
+
+
+def test_a_task_that_keeps_failing_and_recovering_is_one_item_for_each_error():
+    h = hourly("FPFFPFPFP")
+
+    class Remote:
+        def log(self, key):
+            return Log("", "KeyError: 'id'" if key.run_id.endswith("06:00") else "OSError: disk")
+
+    situation = situation_of(Evidence(h.relabelled(logs=Logs(Remote()))))
+    often, once = items_of(situation, situation.recovered)
+    assert (often.cause, once.cause) == (("OSError: disk",), ("KeyError: 'id'",))
+    assert often.impact == (
+        "It failed and recovered 3 times from 15 Jan 01:10 UTC",
+        "Later runs pass, but 4 failed runs were never made good",
+    )
+    assert "times" not in once.as_text()

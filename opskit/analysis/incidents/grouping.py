@@ -78,6 +78,14 @@ class Incident:
     def deadlines(self) -> list[Late]:
         return [finding for finding in (self.head, *self.effects) if isinstance(finding, Late)]
 
+    @property
+    def relapse_key(self) -> tuple[object, ...] | None:
+        """The same for each time that one task failed with one error and recovered, and nothing else came of it."""
+        head = self.head
+        if not (isinstance(head, Outage) and head.until and len(head.cause.episodes) == 1) or self.effects:
+            return None
+        return head.kind, head.dag_id, head.task_id, head.cause.direct[0].signature
+
     def act_by(self, now: pd.Timestamp) -> pd.Timestamp | None:
         """For the first deadline that can still be saved, or else for the last that could have been."""
         times = [late.result.act_by for late in self.deadlines if late.result.act_by and not late.until]
