@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from opskit.analysis.runs.graph import upstream_tasks
 from opskit.history import History
 from opskit.history.frames import among, fill, lookup, of_dags, read_rows, rows_of
-from opskit.history.schema import DONE_STATES, FAILED_STATES, RUN_KEY, Dag, Edge
+from opskit.history.schema import DONE_STATES, FAILED_STATES, RUN_KEY, BrokenFile, Dag, Edge
 from opskit.support.errors import InputError, suggestion
 from opskit.support.groups import grouped, reachable, reverse
 
 BAD_OUTCOMES = ("failed", "hidden_failure")
+_PARSED_WITHIN = pd.Timedelta(minutes=10)
 
 
 class Fleet:
@@ -30,12 +32,23 @@ class Fleet:
         self.links = grouped((link.dag_id, link) for link in read_rows(h.edges[h.edges.kind != "task"], Edge))
         self._upstream = {dag_id: {link.upstream_dag_id for link in links} for dag_id, links in self.links.items()}
         self._downstream = reverse(self._upstream)
+        self.upstream_tasks = cache(partial(upstream_tasks, h))
 
     def with_downstream(self, dag_ids: Collection[str]) -> set[str]:
         return reachable(dag_ids, self._downstream)
 
     def with_upstream(self, dag_ids: Collection[str]) -> set[str]:
         return reachable(dag_ids, self._upstream)
+
+    def can_hold_up(self, dag_id: str, task_id: str | None, others: Collection[str | None]) -> bool:
+        """Whether any of `others` in its run needs the task. None is the whole run. With no graph, any may."""
+        if not task_id or None in others or dag_id not in self._has_graph:
+            return True
+        return task_id in reachable(filter(None, others), self.upstream_tasks(dag_id))
+
+    @cached_property
+    def _has_graph(self) -> set[str]:
+        return set(self._h.tasks.dag_id.unique())
 
     def owners(self, dag_id: str | None, task_id: str | None = None) -> tuple[str, ...]:
         """The task's if it has any, else the DAG's."""
@@ -72,15 +85,21 @@ class Fleet:
         seen = {dag.dag_id: dag.first_seen_at for dag in self.dags.values() if dag.first_seen_at}
         return seen | dict(zip(first.dag_id, first.created_at, strict=True))
 
-    def dags_in(self, file: str) -> tuple[str, ...]:
-        """Airflow 3 names a broken file relative to its bundle, and a DAG's file in full."""
-        return tuple(dag.dag_id for dag in self.dags.values() if f"/{dag.file}".endswith(f"/{file}"))
+    def dags_in(self, broken: BrokenFile) -> tuple[str, ...]:
+        """Airflow 3 names a broken file relative to its bundle, so a DAG that is still parsed is in a namesake."""
+        lately = (broken.seen_at or self._h.as_of) - _PARSED_WITHIN
+
+        def is_in_it(dag: Dag) -> bool:
+            is_parsed = dag.is_active and dag.last_parsed_at and dag.last_parsed_at > lately
+            return dag.file == broken.file or (str(dag.file).endswith(f"/{broken.file}") and not is_parsed)
+
+        return tuple(dag.dag_id for dag in self.dags.values() if is_in_it(dag))
 
     @cached_property
     def broken_files(self) -> dict[str, str]:
         """The name of each DAG's file, if it cannot be imported."""
-        files = self._h.import_errors.file
-        return {dag_id: PurePosixPath(file).name for file in files for dag_id in self.dags_in(file)}
+        files = read_rows(self._h.import_errors, BrokenFile)
+        return {dag_id: PurePosixPath(one.file).name for one in files for dag_id in self.dags_in(one)}
 
 
 def split_owners(owner: str | None) -> tuple[str, ...]:
@@ -139,6 +158,8 @@ def team_dags(h: History, owner: str | None = None, tag: str | None = None) -> s
         if wanted and str(wanted) not in known:
             raise InputError(f"No DAG has the {kind} {wanted!r}.{suggestion(str(wanted), known)}")
         chosen = [dag for dag in chosen if not wanted or str(wanted) in teams_of(dag, kind)]
+    if owner and tag and not chosen:
+        raise InputError(f"No DAG has both the owner {owner!r} and the tag {tag!r}.")
     return {dag.dag_id for dag in chosen} if owner or tag else None
 
 

@@ -21,7 +21,7 @@ from opskit.analysis.incidents.causes import causes
 from opskit.analysis.incidents.changes import Changes
 from opskit.analysis.incidents.concern import concern_of
 from opskit.analysis.incidents.episodes import FetchLogs
-from opskit.analysis.incidents.grouping import Incident, gather
+from opskit.analysis.incidents.grouping import Incident, as_seen_from, gather
 from opskit.analysis.predictions.forecast import Forecast, forecasts
 from opskit.analysis.slas.judge import UNUSABLE
 from opskit.diagnosis import Log
@@ -51,7 +51,12 @@ class Situation:
     @cached_property
     def incidents(self) -> list[Incident]:
         """Those that reach the scope, most urgent first."""
-        return [incident for incident in self._every_incident if self._is_own(incident.head, incident.dags)]
+        own = [incident for incident in self._every_incident if self._is_own(incident.head, incident.dags)]
+        if self.dags is None:
+            return own
+        since = self.period.since
+        seen = (as_seen_from(self.dags, incident, self.evidence) for incident in own)
+        return self._in_order(i for i, whole in zip(seen, own, strict=True) if i is whole or i.head.until >= since)
 
     @property
     def still_open(self) -> list[Incident]:
@@ -75,7 +80,7 @@ class Situation:
     @cached_property
     def accepted(self) -> list[Incident]:
         """Gaps that someone has accepted for good. They are no open finding, but their data is still missing."""
-        found = unfilled(self.evidence, self.evidence.gaps.accepted)
+        found = unfilled(self.evidence, self.evidence.gaps.accepted, self.period)
         return [Incident.of(f, self.evidence.fleet) for f in found if self._is_own(f, f.all_dags)]
 
     def silences(self, incident: Incident) -> tuple[list[Ack], list[Mute]]:
@@ -145,14 +150,18 @@ class Situation:
         return self._checked(for_incidents=False)
 
     def _checked(self, *, for_incidents: bool) -> list[Finding]:
-        chosen = (check for check in CHECKS if any(kind.is_incident for kind in check.kinds) == for_incidents)
-        return [finding for check in chosen for finding in check.run(self.evidence, self.period)]
+        chosen = (check for check in CHECKS if any(kind.is_incident == for_incidents for kind in check.kinds))
+        found = (finding for check in chosen for finding in check.run(self.evidence, self.period))
+        return [finding for finding in found if finding.kind.is_incident == for_incidents]
 
     @cached_property
     def _every_incident(self) -> list[Incident]:
         evidence = self.evidence
-        gathered = gather(self._symptoms, causes(evidence, self.period.since, self._fetch_logs), evidence)
-        return sorted(gathered, key=lambda i: self._urgency(i.head, i.severity, i))
+        found = causes(evidence, self.period.since, self._fetch_logs)
+        return self._in_order(gather(self._symptoms, found, evidence))
+
+    def _in_order(self, incidents: Iterable[Incident]) -> list[Incident]:
+        return sorted(incidents, key=lambda i: self._urgency(i.head, i.severity, i))
 
     def _is_own(self, finding: Finding, dags: Iterable[str]) -> bool:
         if finding.reaches_every_dag or (self.dags is None and not self.history.coverage.dags):

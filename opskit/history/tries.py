@@ -15,6 +15,11 @@ def is_sensor(rows: pd.DataFrame) -> pd.Series:
     return _has_operator(rows, "sensor")
 
 
+def has_given_up(instances: pd.DataFrame) -> pd.Series:
+    """A sensor with `soft_fail` ends skipped."""
+    return (instances.state == "skipped") & instances.started_at.notna() & is_sensor(instances)
+
+
 def is_approval(rows: pd.DataFrame) -> pd.Series:
     """Airflow's operators that put a question to a person."""
     return _has_operator(rows, "^hitl|^approvaloperator$")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import get_args
 
+from opskit.analysis.findings.failures import Failure
 from opskit.analysis.findings.finding import Status
 from opskit.analysis.findings.verdict import Level, Verdict
 from opskit.analysis.incidents.causes import Cause, SameError, SamePlace
@@ -12,6 +14,7 @@ from opskit.analysis.incidents.changes import was_marked_failed
 from opskit.analysis.incidents.episodes import Episode
 from opskit.analysis.incidents.grouping import Outage
 from opskit.history import History
+from opskit.support.item import Item, lines
 from opskit.support.text import count, first_few, shorten, some, subject_of
 from opskit.wording.findings import Words, failure_title, never_made_good, sentences, what_failed, words
 
@@ -37,33 +40,64 @@ ADVICE = {
 
 @words.register
 def _(outage: Outage, h: History) -> Words:
-    cause, log = outage.cause, outage.cause.direct[0].log
-    title = failure_title(outage)
-    if log and log.exception and any(isinstance(common, SameError) for common in cause.common):
-        others = count(len(cause.direct) - 1, "more task")
-        title = f"{subject_of(outage)} and {others} failed: {shorten(log.exception, 120)}"
-    return Words(title, account(outage, h, log.exception if log else None))
+    log = outage.cause.direct[0].log
+    exception = log.exception if log else None
+    is_shared = any(isinstance(one, SameError) for one in outage.cause.common)
+    title = f"{_title(outage)}: {shorten(exception, 120)}" if exception and is_shared else failure_title(outage)
+    return Words(title, account(outage, h, exception))
 
 
 def account(outage: Outage, h: History, exception: str | None = None) -> str:
     """The summary. The exception is left to the caller, who may have a place of its own for it."""
-    first, *others = outage.cause.episodes
-    common = what_is_common(outage.cause)
-    return sentences(
-        what_failed(h, first.failures),
-        exception,
-        without_exception(h, first),
-        *other_errors(outage.cause),
-        first.seen_before and f"This error was last seen {h.format(first.seen_before)}",
-        others and f"Failed with it: {some(subject_of(e.first) for e in others)}{f' ({common})' if common else ''}",
-        how_many_read(outage.cause),
-        outage.until and f"Recovered {h.format(outage.until)}",
-        left_behind(outage),
+    told, recovered = _around_the_first(outage, h), outage.until and f"Recovered {h.format(outage.until)}"
+    first = what_failed(h, outage.cause.direct[0].failures)
+    return sentences(first, exception, *told.cause, *told.notes, recovered, *told.impact)
+
+
+def outage_item(outage: Outage, h: History) -> Item:
+    first, told = outage.cause.direct[0], _around_the_first(outage, h)
+    is_plain = first.failures[-1].how == "failed"
+    cause = lines(not is_plain and what_failed(h, first.failures), first.log and first.log.exception, *told.cause)
+    return replace(
+        told,
+        cause=cause or lines(not outage.until and "Unknown: no log was read"),
+        impact=lines(is_plain and len(outage.cause.direct) == 1 and _damage(first.failures), *told.impact),
     )
 
 
-def left_behind(outage: Outage) -> str | None:
-    return never_made_good(f for episode in outage.cause.episodes for f in episode.failures) if outage.until else None
+def _title(outage: Outage) -> str:
+    others = len(outage.cause.direct) - 1
+    return f"{subject_of(outage)} and {count(others, 'more task')} failed" if others else failure_title(outage)
+
+
+def _around_the_first(outage: Outage, h: History) -> Item:
+    """All but the first task's own failure and exception, which a summary and an item each lead with."""
+    cause, (first, *others) = outage.cause, outage.cause.episodes
+    common, is_partly_over = what_is_common(cause), any(episode.until for episode in cause.episodes)
+    return Item(
+        _title(outage),
+        cause=lines(without_exception(h, first), *other_errors(cause), common and f"In common: {common}"),
+        impact=lines(
+            others and f"Failed with it: {some(subject_of(episode.first) for episode in others)}",
+            is_partly_over and outage.failing and f"Still failing: {some(subject_of(e.first) for e in outage.failing)}",
+            outage.until and never_made_good(f for episode in cause.episodes for f in episode.failures),
+        ),
+        notes=lines(
+            first.seen_before and f"This error was last seen {h.format(first.seen_before)}", how_many_read(cause)
+        ),
+    )
+
+
+def _damage(failures: list[Failure]) -> str:
+    last = failures[-1]
+    return "; ".join(
+        lines(
+            len(failures) > 1 and f"{len(failures):,} runs affected",
+            last.of_copies > 1 and f"{last.copies:,} of its {last.of_copies:,} copies failed",
+            last.stopped and f"{count(last.stopped, 'task')} downstream stopped",
+            last.is_cleared and "it was cleared or marked",
+        )
+    )
 
 
 def what_is_common(cause: Cause) -> str | None:
@@ -105,7 +139,7 @@ def other_errors(cause: Cause) -> list[str]:
     for error, names in copies.items():
         which = f"{'copies' if len(names) > 1 else 'copy'} {some(names, 10)}"
         found.append(f"In {which}: {texts[error]}" if found else f"That is the error of {which}")
-    latest = episode.logs.get(episode.latest_tries[0]) if episode.latest_tries else None
+    latest = episode.latest_log
     if latest and latest.signature and episode.log and latest.signature not in (episode.log.signature, *copies):
         found.append(f"The latest run has another error: {latest.exception}")
     distinct: dict[str, tuple[Episode, str]] = {}

@@ -9,9 +9,7 @@ from functools import singledispatch
 from opskit.analysis.findings.checks.gaps import Unfilled
 from opskit.analysis.findings.checks.late import Late
 from opskit.analysis.findings.checks.unseen import BLIND_SPOT
-from opskit.analysis.findings.failures import Failure
 from opskit.analysis.findings.finding import Finding
-from opskit.analysis.incidents.causes import SameError
 from opskit.analysis.incidents.grouping import Incident, Outage
 from opskit.analysis.situation import Situation
 from opskit.analysis.slas.judge import SlaResult
@@ -19,9 +17,9 @@ from opskit.history import History
 from opskit.history.times import format_length
 from opskit.support.groups import grouped
 from opskit.support.item import Item, lines
-from opskit.support.text import count, some, subject_of
-from opskit.wording.findings import failure_title, kind_label, never_made_good, what_failed, words
-from opskit.wording.incidents import how_many_read, left_behind, other_errors, what_is_common, without_exception
+from opskit.support.text import some, subject_of
+from opskit.wording.findings import kind_label, never_made_good, words
+from opskit.wording.incidents import outage_item
 from opskit.wording.reasons import rescue_phrase, sla_reason
 from opskit.wording.rows import FindingRow, IncidentRow, incident_rows
 
@@ -117,43 +115,7 @@ def _told(finding: Finding, h: History) -> Item:
     return Item(told.title if told.cause else told.summary, cause=told.cause, impact=told.impact, do=told.do)
 
 
-@_told.register
-def _(outage: Outage, h: History) -> Item:
-    cause, (first, *others) = outage.cause, outage.cause.episodes
-    last, log = first.failures[-1], first.log
-    title = f"{subject_of(outage)} and {count(len(cause.direct) - 1, 'more task')} failed"
-    is_one_error = cause.common == (SameError(len(cause.direct)),)
-    return Item(
-        title if len(cause.direct) > 1 else failure_title(outage),
-        cause=lines(
-            what_failed(h, first.failures) if last.how != "failed" else None,
-            log.exception if log else None,
-            without_exception(h, first),
-            *other_errors(cause),
-            None if is_one_error else what_is_common(cause),
-        )
-        or lines(not outage.until and "Unknown: no log was read"),
-        impact=lines(
-            _damage(first.failures) if last.how == "failed" and len(cause.direct) == 1 else None,
-            others and f"Failed with it: {some(subject_of(episode.first) for episode in others)}",
-            left_behind(outage),
-        ),
-        notes=lines(
-            first.seen_before and f"This error was last seen {h.format(first.seen_before)}", how_many_read(cause)
-        ),
-    )
-
-
-def _damage(failures: list[Failure]) -> str:
-    last = failures[-1]
-    return "; ".join(
-        lines(
-            len(failures) > 1 and f"{len(failures):,} runs affected",
-            last.of_copies > 1 and f"{last.copies:,} of its {last.of_copies:,} copies failed",
-            last.stopped and f"{count(last.stopped, 'task')} downstream stopped",
-            last.is_cleared and "it was cleared or marked",
-        )
-    )
+_told.register(Outage, outage_item)
 
 
 @_told.register

@@ -73,6 +73,7 @@ _DEEDS: dict[Deed, str] = {
 }
 BLOCKERS: dict[BlockingState, str] = {
     "failed": "failed",
+    "gave_up": "gave up waiting",
     "up_for_retry": "{are} waiting to retry",
     "scheduled": "{are} scheduled but not queued",
     "queued": "{are} queued",

@@ -108,7 +108,7 @@ def _of_outage(h: History, outage: Outage) -> IncidentRow:
         duration=one.duration if one else None,
         exception=log.exception if log else None,
         category=log.category if log else "unknown",
-        advice=ADVICE.get(log.category) if log and not outage.until else None,
+        advice=ADVICE.get(present.category) if (present := outage.present_log) else None,
         seen_before=first.seen_before,
         shared=what_is_common(outage.cause),
         test=to_test(h, first.latest_tries[0]) if first.latest_tries and not outage.until else None,

@@ -3,12 +3,13 @@
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import opskit
 from opskit import Sla
 from opskit.cli import main
-from opskit.history import BlindSpot
+from opskit.history import BlindSpot, Window
 from tests.helpers.scenario import Scenario, at, minutes
 
 SINCE = "2026-01-01 00:00"
@@ -144,3 +145,47 @@ def test_a_reader_that_stops_early_gets_no_traceback(monkeypatch):
 def test_a_retry_that_is_long_overdue_is_stuck(delay, kinds):
     s = Scenario().dag().define("load", retries=3, retry_delay=minutes(delay)).run("02:00")
     assert list(opskit.findings(s.task("load", "02:00", "02:10", "up_for_retry").history("04:00")).kind) == kinds
+
+
+@pytest.mark.parametrize("task", [None, "load"])
+def test_a_sensor_that_gave_up_softly_has_not_met_a_deadline(task):
+    s = Scenario().dag("etl", None, "wait >> load").define("wait", operator="S3KeySensor").run("02:00", "03:00")
+    h = s.task("wait", "02:00", "03:00", "skipped").task("load", None, "03:00", "skipped").history("08:00")
+    [row] = opskit.sla_status(h, opskit.Sla("etl", task, finish_within="4h")).itertuples()
+    assert (row.status, row.reason) == ("missed", "wait gave up waiting, although the run shows success")
+
+
+@pytest.mark.parametrize(("now", "is_told"), [("03:04", False), ("05:04", True)])
+def test_a_task_that_a_busy_pool_never_serves_is_stuck(now, is_told):
+    s = Scenario().dag("daily", None).run("02:00").task("load", state="scheduled", pool="wh").dag("busy", None)
+    *done, running = pd.date_range(at("01:50"), at(now), freq="10min")
+    for due in done:
+        s.run(due, due + minutes(10)).task("load", due, due + minutes(10), pool="wh")
+    h = s.run(running).task("load", running, pool="wh").history(now, pools=[{"pool": "wh", "slots": 1}])
+    told = ["Pool wh is held by busy, with 1 waiting for up to 3 h 4 min: daily.load."]
+    assert list(opskit.findings(h).summary) == told * is_told
+
+
+@pytest.mark.parametrize(("catchup", "kinds"), [(True, ["gap"]), (False, [])])
+def test_a_pause_does_not_make_old_news_of_data_that_is_missing(catchup, kinds):
+    s = Scenario().dag("etl", "0 2 * * *", catchup=catchup, is_paused=True).simple_run("2026-01-10 02:00")
+    h = s.simple_run("2026-01-11 02:00", state="failed").history("20:30", "2026-01-10 00:00")
+    assert list(opskit.findings(h, since="2026-01-14 20:30").kind) == kinds
+    assert list(opskit.findings(h, since="2026-01-11").query("kind != 'missing_run'").kind) == ["failed"]
+
+
+@pytest.mark.parametrize("manual_runs", [0, 1, 3])
+@pytest.mark.parametrize("since", ["2025-12-31 00:00", "2026-01-10 00:00"])
+def test_a_monthly_run_stays_missing_past_the_window_and_whatever_is_run_by_hand(manual_runs, since):
+    s = Scenario().dag("etl", "0 2 1 * *", next_due_at=at("2026-01-01 02:00")).simple_run("2025-12-01 02:00")
+    for hour in range(manual_runs):
+        s.simple_run(f"1{hour}:00", run_type="manual")
+    h = s.history("20:30", "2025-11-30 00:00").within(Window(at(since), latest_runs=True))
+    [missing] = opskit.findings(h).query("kind == 'missing_run'").itertuples()
+    assert (missing.severity, missing.since) == ("critical", at("2026-01-01 02:00"))
+
+
+def test_an_owner_and_a_tag_that_share_no_dag_are_refused():
+    h = Scenario().dag("a", owner="finance").dag("b", owner="ml", tags=["prod"]).history("10:00")
+    with pytest.raises(opskit.OpskitError, match="both the owner 'finance' and the tag 'prod'"):
+        opskit.Report(h, owner="finance", tag="prod")

@@ -116,13 +116,18 @@ def _same_run(episodes: list[Episode]) -> Iterator[_Tie]:
 
 
 def _sensors(evidence: Evidence, episodes: list[Episode]) -> Iterator[_Tie]:
-    """A sensor that gave up on a run which had failed."""
+    """A sensor that gave up on work which a failure had stopped, unless its own code was at fault."""
     by_run: dict[Place, list[Episode]] = grouped((f[:2], episode) for episode in episodes for f in episode.failures)
     for casualty in episodes:
-        if awaited := evidence.waits.sensors.awaited(*casualty.first[:3]):
-            for other in by_run.get(awaited.holder[:2], ()):
-                if other is not casualty and other.since <= casualty.since:
-                    yield _Tie([other, casualty])
+        if not (awaited := evidence.waits.sensors.awaited(*casualty.first[:3])):
+            continue
+        dag_id, log = str(awaited.holder.dag_id), casualty.log
+        if log and log.category == "code" and dag_id not in (log.exception or ""):
+            continue
+        for other in by_run.get(awaited.holder[:2], ()):
+            is_needed = evidence.fleet.can_hold_up(dag_id, other.first.task_id, [awaited.holder.task_id])
+            if is_needed and other is not casualty and other.since <= casualty.since:
+                yield _Tie([other, casualty])
 
 
 def _callers(evidence: Evidence, episodes: list[Episode]) -> Iterator[_Tie]:

@@ -68,6 +68,10 @@ class Episode:
         return self.logs.get(self.first_tries[0]) if self.logs else None
 
     @property
+    def latest_log(self) -> Log | None:
+        return self.logs.get(self.latest_tries[0]) if self.latest_tries else None
+
+    @property
     def signature(self) -> str | None:
         return log.signature if (log := self.log) else None
 

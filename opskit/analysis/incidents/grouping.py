@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
@@ -13,15 +13,16 @@ from opskit.analysis.findings.checks.absent import DagGone, MissingRuns
 from opskit.analysis.findings.checks.failed import FAILED, HIDDEN_FAILURE, Failed
 from opskit.analysis.findings.checks.late import Late
 from opskit.analysis.findings.checks.platform import Unhealthy, Unimportable
-from opskit.analysis.findings.checks.stuck import STUCK, Stuck
+from opskit.analysis.findings.checks.stuck import STUCK, Stuck, StuckTask
 from opskit.analysis.findings.failures import Failure
 from opskit.analysis.findings.finding import Finding, Key, Severity
 from opskit.analysis.fleet import Fleet
 from opskit.analysis.incidents.callers import callers_among
 from opskit.analysis.incidents.causes import Cause
 from opskit.analysis.incidents.episodes import Episode
-from opskit.analysis.incidents.trails import Trail, Trails
+from opskit.analysis.incidents.trails import Part, Trail, Trails
 from opskit.analysis.waits.wait import Place
+from opskit.diagnosis import Log
 from opskit.history import History
 from opskit.history.frames import rows_of
 from opskit.history.schema import Attempt
@@ -42,6 +43,13 @@ class Outage(Finding):
     @property
     def key(self) -> Key:
         return Key(FAILED.name, self.dag_id, self.task_id, self.cause.direct[0].first.run_id)
+
+    @property
+    def present_log(self) -> Log | None:
+        """The latest that gives a cause, of the first task that still fails. A re-run has to get past that one."""
+        episodes = (*(episode for episode in self.cause.direct if not episode.until), self.cause.direct[0])
+        logs = (log for episode in episodes for log in (episode.latest_log, episode.log))
+        return None if self.until else next((log for log in logs if log and log.exception), None)
 
 
 @dataclass(eq=False)
@@ -106,7 +114,7 @@ def gather(findings: Iterable[Finding], causes: Iterable[Cause], evidence: Evide
         """What is waited for comes first, so that what waits finds its cause already there."""
         depth, reach = finding.kind.depth, len(fleet.with_downstream(finding.all_dags[:1]))
         if isinstance(finding, Stuck | MissingRuns):  # either can wait for the other
-            return STUCK.depth, len(trails.of_waiting(*_subject(finding)).awaited), depth, -reach
+            return STUCK.depth, len({part[:2] for part in trails.of_waiting(*_subject(finding)).awaited}), depth, -reach
         return depth, 0, depth, -reach
 
     for finding in sorted((finding for finding in findings if not isinstance(finding, Failed)), key=rank):
@@ -124,12 +132,12 @@ def _subject(finding: Finding) -> tuple[str | None, str | None, str | None]:
 
 
 class _Gathered:
-    """The incidents so far, with each of their findings filed under the runs that it is about."""
+    """The incidents so far, with each of their findings filed under the runs that it is about, and its task there."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self.incidents: list[Incident] = []
-        self._at: dict[Place | None, list[tuple[Finding, Incident]]] = defaultdict(list)
+        self._at: dict[Place | None, list[tuple[Finding, str | None, Incident]]] = defaultdict(list)
 
     def add(self, incident: Incident) -> None:
         self.incidents.append(incident)
@@ -148,31 +156,42 @@ class _Gathered:
             incident.head = replace(incident.head, since=shown_at)
 
     def cause_of(self, effect: Finding, trail: Trail) -> Incident | None:
+        h, fleet, own = self._evidence.h, self._evidence.fleet, {part[:2] for part in trail.own}
+        needed = grouped((part[:2], part[2]) for part in trail.own | trail.awaited)
         fitting = [
             incident
-            for place in (None, *sorted(trail.own | trail.awaited, key=str))
-            for cause, incident in self._at.get(place, ())
-            if effect.kind.name in (cause.kind.explains_own if place in trail.own else cause.kind.explains_downstream)
+            for place in (None, *sorted(needed, key=str))
+            for cause, task_id, incident in self._at.get(place, ())
+            if effect.kind.name in (cause.kind.explains_own if place in own else cause.kind.explains_downstream)
             and (effect.until or not incident.head.until)
-            and _came_first(self._evidence.h, cause, effect, is_about_a_run=bool(place and place[1]))
+            and (not place or _is_in_step(cause, effect) or fleet.can_hold_up(str(place[0]), task_id, needed[place]))
+            and _came_first(h, cause, effect, is_about_a_run=bool(place and place[1]))
         ]
         return min(fitting, key=lambda incident: incident.head.kind.depth, default=None)
 
     def _file(self, finding: Finding, incident: Incident) -> None:
-        for place in dict.fromkeys(self._places(finding)):
-            self._at[place].append((finding, incident))
+        if finding.halts_every_dag:
+            self._at[None].append((finding, None, incident))
+        for dag_id, run_id, task_id in dict.fromkeys(self._parts(finding)):
+            self._at[dag_id, run_id].append((finding, task_id, incident))
 
-    def _places(self, finding: Finding) -> Iterable[Place | None]:
+    def _parts(self, finding: Finding) -> Iterable[Part]:
         match finding:
             case Outage():
-                return (failure[:2] for episode in finding.cause.episodes for failure in episode.failures)
+                return (failure[:3] for episode in finding.cause.episodes for failure in episode.failures)
             case Late():
-                return ((finding.dag_id, one.result.run_id) for one in finding.misses if one.result.run_id)
+                runs = filter(None, (one.result.run_id for one in finding.misses))
+                return ((finding.dag_id, run_id, None) for run_id in runs)
             case Stuck():
-                return finding.runs
+                return ((*run, finding.task_id if isinstance(finding, StuckTask) else None) for run in finding.runs)
             case Unhealthy() if not finding.halts_every_dag:
-                return (c.wait[:2] for c in self._evidence.chains.every if c.wait.reason == finding.part.component)
-        return [None] if finding.halts_every_dag else ((dag_id, None) for dag_id in finding.all_dags)
+                return (c.wait[:3] for c in self._evidence.chains.every if c.wait.reason == finding.part.component)
+        return ((dag_id, None, None) for dag_id in finding.all_dags)
+
+
+def _is_in_step(one: Finding, other: Finding) -> bool:
+    """Tasks that are stuck side by side in one run are one trouble, though neither needs the other."""
+    return isinstance(one, Stuck) and isinstance(other, Stuck)
 
 
 def _came_first(h: History, cause: Finding, effect: Finding, *, is_about_a_run: bool) -> bool:
@@ -215,3 +234,15 @@ def _outage(
     )
     own = frozenset(Key(FAILED.name, e.first.dag_id, e.first.task_id) for e in failing or episodes)
     yield Incident(head, own, evidence.fleet.with_downstream(head.all_dags))
+
+
+def as_seen_from(dags: Collection[str], incident: Incident, evidence: Evidence) -> Incident:
+    """An outage is over for a team once all that reached it has recovered, though it lasts for others."""
+    head, upstream = incident.head, evidence.fleet.with_upstream(dags)
+    if not isinstance(head, Outage) or head.until:
+        return incident
+    own = [episode for episode in head.cause.episodes if episode.first.dag_id in upstream]
+    effects = [effect for effect in incident.effects if not upstream.isdisjoint(effect.all_dags)]
+    if not own or not (all(episode.until for episode in own) and all(effect.until for effect in effects)):
+        return incident
+    return replace(next(_outage(Cause(own, [], ()), {}, evidence)), effects=effects)

@@ -109,7 +109,8 @@ class Absences:
         )
         if is_working_off and (backlog := self._backlog(dag, runs[runs.run_type == "scheduled"], lapse)):
             return backlog
-        active = ((runs.due_at < first) & ((runs.ended_at > first) | is_open)).sum()
+        throughout = is_recent if lapse.is_open else is_open | (runs.ended_at > lapse.due[-1])
+        active = ((runs.due_at < first) & throughout).sum()
         if dag.max_active_runs and active >= dag.max_active_runs:
             return Reason("run_limit", number=dag.max_active_runs)
         return None

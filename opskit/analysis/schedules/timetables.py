@@ -110,6 +110,8 @@ class Schedules:
         # The first tick after a DAG's start may only open its first data interval.
         latest = past[-1] if len(past) > bool(dag.starts_at and first >= start) else self._as_of
         is_certain = self.vouches_for(dag_id, absent, is_latest=absent >= min([latest, *announced]))
+        # Airflow's own word that it has yet to make a run needs no record before it.
+        is_certain |= (absent >= min(announced, default=NEVER)) & self._is_on_record(dag_id)
         if (in_force_since := ticks.in_force_since) is not None:
             is_certain &= absent >= in_force_since
         return Unscheduled(absent, is_certain, self._stand_ins(dag_id, absent, np.union1d(ticks.times, seen)))
@@ -120,10 +122,9 @@ class Schedules:
         Before its first run a DAG may not have existed, or its runs may have been cleaned away.
         """
         coverage, first = self._h.coverage, self._first_record.get(dag_id)
-        is_on_record = not coverage.is_blind("runs", dag_id) and dag_id not in coverage.not_yet_on_record
         # Only the present state of a DAG can vouch for a History with no records at all.
         has_any_record = bool(self._first_record) or not coverage.is_rewound
-        vouched = (times >= self._since) & is_on_record
+        vouched = (times >= self._since) & self._is_on_record(dag_id)
         vouched &= is_latest & has_any_record if first is None else times >= first
         for start, end in coverage.gaps:
             vouched &= (times < instant(start)) | (times > instant(end))
@@ -145,6 +146,9 @@ class Schedules:
         later = (due[due.searchsorted(after, "right") :][:1] for due in both)
         return min(map(moment_at, itertools.chain(*later)), default=None)
 
+    def _is_on_record(self, dag_id: str) -> bool:
+        return not self._h.coverage.is_blind("runs", dag_id) and dag_id not in self._h.coverage.not_yet_on_record
+
     def _scheduled(self, dag_id: str) -> np.ndarray:
         rows = self._rows[dag_id]
         return np.asarray(self._due[rows][self._is_scheduled[rows]])
@@ -162,13 +166,17 @@ class Schedules:
         return np.array([by_date.get(date, -1) for date in wanted.tolist()], int)
 
     def _lapses(self, dag: Dag) -> list[Lapse]:
-        end = instant(self._h.as_of - GRACE)
-        if end < self._since or not len(self.unscheduled[dag.dag_id].due):
+        start, end = self._since, instant(self._h.as_of - GRACE)
+        if not len(self.unscheduled[dag.dag_id].due):
+            # A monthly run may have been overdue since before the window.
+            is_on = dag.is_active and not dag.is_paused and not self._h.coverage.is_rewound
+            start = instant(dag.next_due_at if is_on and instant(dag.next_due_at) < start else None)
+        if not start <= end:
             return []
-        absent, due = self.between(dag.dag_id, self._since, end), self._scheduled(dag.dag_id)
+        absent, due = self.between(dag.dag_id, start, end), self._scheduled(dag.dag_id)
         next_run, is_filled = due.searchsorted(absent.due), absent.stand_in >= 0
         changes = np.flatnonzero(np.diff(next_run) | np.diff(absent.is_certain) | np.diff(is_filled)) + 1
-        is_cut_short = bool(end - longest_look_back(dag) > self._since)
+        is_cut_short = bool(end - longest_look_back(dag) > start)
         return [
             Lapse(
                 moments(absent.due[first:stop]),

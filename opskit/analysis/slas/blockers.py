@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Literal, NamedTuple, get_args
 
 import pandas as pd
 
-from opskit.analysis.runs.graph import upstream_tasks
+from opskit.analysis.fleet import Fleet
 from opskit.analysis.waits.chains import Chain, Chains
 from opskit.analysis.waits.wait import PLAIN_REASONS
 from opskit.history import History
 from opskit.history.frames import among, fill, read_rows
 from opskit.history.schema import RUN_KEY
-from opskit.history.tries import is_sensor
+from opskit.history.tries import has_given_up, is_sensor
 from opskit.support.groups import grouped, reachable
 
 # In the order in which they explain a delay.
 BlockingState = Literal[
-    "failed", "up_for_retry", "scheduled", "queued", "up_for_reschedule", "deferred", "awaiting_input", "sensing",
-    "running", "restarting", "upstream_failed", "none",
+    "failed", "gave_up", "up_for_retry", "scheduled", "queued", "up_for_reschedule", "deferred", "awaiting_input",
+    "sensing", "running", "restarting", "upstream_failed", "none",
 ]  # fmt: skip
 
 
@@ -42,19 +41,22 @@ class _Unfinished(NamedTuple):
 
 
 class Blockers:
-    def __init__(self, h: History, runs: pd.DataFrame, chains: Chains) -> None:
+    def __init__(self, h: History, runs: pd.DataFrame, fleet: Fleet, chains: Chains) -> None:
         """Prepares to explain `runs`, given by dag_id and run_id."""
-        rows = h.task_instances[h.task_instances.state.isin(get_args(BlockingState))]
+        rows = h.task_instances[h.task_instances.state.isin(get_args(BlockingState)) | has_given_up(h.task_instances)]
         rows = rows[among(rows, runs, RUN_KEY)].drop_duplicates(list(_Unfinished._fields))
+        # A run that times out skips its sensors too.
+        is_soft = (rows.state == "skipped") & ~among(rows, h.runs[h.runs.state == "failed"], RUN_KEY)
+        rows = rows.assign(state=fill(rows.state, is_soft, "gave_up"))
         rows = rows.assign(state=fill(rows.state, (rows.state == "running") & is_sensor(rows), "sensing"))
         self._tasks = grouped((row[:2], row) for row in read_rows(rows, _Unfinished))
         self._run_states = h.runs[among(h.runs, runs, RUN_KEY)].set_index(RUN_KEY).state.to_dict()
-        self._upstream, self._chains = cache(lambda dag_id: upstream_tasks(h, dag_id)), chains
+        self._fleet, self._chains = fleet, chains
 
     def of(self, dag_id: str, run_id: str, task_id: str | None) -> Blocker:
         rows, run_state = self._tasks[dag_id, run_id], self._run_states[dag_id, run_id]
         if task_id:
-            needed = reachable([task_id], self._upstream(dag_id))
+            needed = reachable([task_id], self._fleet.upstream_tasks(dag_id))
             rows = [row for row in rows if row.task_id in needed]
         chains = [c for c in self._chains.ahead_of(dag_id, run_id, task_id) if c.wait.reason not in PLAIN_REASONS]
         if chains and not any(row.state == "failed" for row in rows):

@@ -178,7 +178,7 @@ class _Subject(NamedTuple):
 
 def _name_blockers(h: History, results: pd.DataFrame, fleet: Fleet, chains: Chains) -> None:
     blocked = results[results.outcome == "blocked"]
-    blockers = Blockers(h, blocked[RUN_KEY], chains)
+    blockers = Blockers(h, blocked[RUN_KEY], fleet, chains)
     named = [blockers.of(*subject) for subject in read_rows(blocked, _Subject)]
     results["blocker"] = pd.Series(named, blocked.index, object)
     is_doomed = np.array([bool(one.chain and _needs_a_person(one.chain, fleet)) for one in named], bool)

@@ -24,7 +24,7 @@ from opskit.history.schema import (
     TASK_KEY,
 )
 from opskit.history.slas import Promise
-from opskit.history.tries import before_clear, erased_by_clear, is_sensor
+from opskit.history.tries import before_clear, erased_by_clear, has_given_up, is_sensor
 from opskit.support.groups import reachable, reverse
 
 Subject = tuple[str, str | None]  # a DAG, and one of its tasks or None for the whole run
@@ -117,8 +117,8 @@ def _instance_facts(h: History, runs: pd.DataFrame, instances: pd.DataFrame) -> 
     timed_out = (facts.run_state == "failed") & ~(facts.ended_at < facts.run_ended_at)
     was_skipped = (facts.state == "skipped") & ~timed_out & facts.succeeded_at.isna()
     # A sensor that gives up softly also ends skipped, and skips what follows it, but nothing has landed.
-    gave_up = _after_soft_failure(h, facts[was_skipped])
-    excused = was_skipped & ~gave_up.reindex(facts.index, fill_value=False)
+    gave_up = _after_soft_failure(h, facts[was_skipped]).reindex(facts.index, fill_value=False)
+    excused = was_skipped & ~gave_up
     settled_at = facts.ended_at.fillna(facts.run_ended_at).fillna(h.as_of)
     # Marking a failed task successful keeps the failed try's dates; the run's end is the first sure sign.
     is_marked = (facts.state == "success") & facts.succeeded_at.isna() & facts.started_at.notna()
@@ -134,15 +134,15 @@ def _instance_facts(h: History, runs: pd.DataFrame, instances: pd.DataFrame) -> 
         work_finished_at=finished_at.where(is_work),
         work_unfinished=finished_at.isna() & is_work,
         tried_in_vain=finished_at.isna() & facts.first_start.notna(),
-        failed=(facts.state.isin(FAILED_STATES) | was_left_undone) & finished_at.isna(),
+        failed=(facts.state.isin(FAILED_STATES) | was_left_undone | gave_up) & finished_at.isna(),
         start_lost=(facts.first_try > 1) | facts.erased | pokes_lost,
     )
 
 
 def _after_soft_failure(h: History, skipped: pd.DataFrame) -> pd.Series:
     found = pd.Series(False, skipped.index)
-    sensors = h.task_instances[h.task_instances.state == "skipped"]
-    sensors = sensors[is_sensor(sensors) & sensors.started_at.notna() & among(sensors, skipped, RUN_KEY)]
+    sensors = h.task_instances[has_given_up(h.task_instances)]
+    sensors = sensors[among(sensors, skipped, RUN_KEY)]
     for dag_id, of_dag in sensors.groupby("dag_id"):
         downstream = reverse(upstream_tasks(h, dag_id))
         for task_id, rows in of_dag.groupby("task_id"):
@@ -177,7 +177,7 @@ def _eventful(h: History, runs: pd.DataFrame) -> pd.DataFrame:
     instances, tries = h.task_instances, h.attempts
     repeated = instances[instances.try_number > 1]
     odd = [
-        instances[~instances.state.isin(DONE_STATES)],
+        instances[~instances.state.isin(DONE_STATES) | has_given_up(instances)],
         repeated[erased_by_clear(repeated, tries, h.tasks)],
         tries[tries.started_at < lookup(tries, h.runs, RUN_KEY, "started_at")],
     ]

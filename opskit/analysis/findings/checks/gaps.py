@@ -34,13 +34,17 @@ class Unfilled(Finding):
 
 
 def check(evidence: Evidence, period: Period) -> Iterator[Unfilled]:
-    return unfilled(evidence, evidence.gaps.that_matter)
+    return unfilled(evidence, evidence.gaps.that_matter, period)
 
 
-def unfilled(evidence: Evidence, by_dag: dict[str, list[Hole]]) -> Iterator[Unfilled]:
+def unfilled(evidence: Evidence, by_dag: dict[str, list[Hole]], period: Period) -> Iterator[Unfilled]:
     fleet, found = evidence.fleet, list[str]()
     for dag_id, every in by_dag.items():
-        if fleet.dags[dag_id].is_active and (holes := tuple(hole for hole in every if hole.is_left_behind)):
+        dag, failures = fleet.dags[dag_id], (failure for hole in every for failure in hole.failures)
+        # A paused DAG's failures are old news after a while, but their data is still missing.
+        is_shelved = dag.is_paused and all(failure.failed_at < period.since for failure in failures)
+        holes = tuple(hole for hole in every if hole.is_left_behind or (is_shelved and hole.failures))
+        if dag.is_active and holes:
             before = fleet.with_upstream([dag_id])
             yield Unfilled(
                 kind=GAP,

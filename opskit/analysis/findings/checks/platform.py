@@ -50,7 +50,7 @@ class Unhealthy(Finding):
 def check(evidence: Evidence, period: Period) -> Iterator[Finding]:
     h = evidence.h
     for file in read_rows(h.import_errors, BrokenFile):
-        dags = evidence.fleet.dags_in(file.file)
+        dags = evidence.fleet.dags_in(file)
         yield Unimportable(
             kind=IMPORT_ERROR,
             severity="critical",

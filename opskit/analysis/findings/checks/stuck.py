@@ -22,6 +22,7 @@ from opskit.support.groups import grouped
 _HELD_UP = ("stuck", "missing_run", "sla_miss", "at_risk")
 STUCK = Kind("stuck", urgency=60, depth=60, explains_downstream=_HELD_UP, explains_own=_HELD_UP)
 KINDS = (STUCK,)
+_STARVED_AFTER = pd.Timedelta(hours=2)
 _BEFORE_QUEUE = ("pool", "dag_limit", "task_limit", "past_run", "paused", "scheduler", "unknown")
 
 
@@ -222,8 +223,15 @@ def _queued_runs(h: History, views: list[RunView]) -> Iterator[StuckRuns]:
         yield _stuck_runs([oldest], late[oldest], is_overtaken=True)
 
 
+def _is_starved(task: Pending) -> bool:
+    long_ago = task.h.as_of - _STARVED_AFTER
+    if not (task.overdue and task.since < long_ago):
+        return False
+    return not (rows_of(task.h.attempts, task.dag_id, task_id=task.task_id).started_at > long_ago).any()
+
+
 def _blocked_pools(evidence: Evidence, tasks: dict[Pending, Chain | None], moving: set[str]) -> Iterator[BlockedPool]:
-    """One finding for each full pool that nothing has left."""
+    """One finding for each full pool that nothing has left, or that serves all but one task."""
     queues: dict[str, dict[Pending, Chain]] = defaultdict(dict)
     for task, chain in list(tasks.items()):
         if chain and chain.wait.reason == "pool" and chain.wait.pool and not (chain.failure or chain.wait.needs_slots):
@@ -234,7 +242,8 @@ def _blocked_pools(evidence: Evidence, tasks: dict[Pending, Chain | None], movin
         holders = dict.fromkeys(one.dag_id for chain in queue.values() for one in chain.links[0].holders if one.dag_id)
         stuck = [t for t in tasks if t.pool == pool and t.state in ("running", "queued") and t.overdue]
         waits_for_others = set(holders) != {task.dag_id for task in queue}
-        if slots and (pool in moving or not any(task.overdue for task in queue) or not (stuck or waits_for_others)):
+        is_moving = pool in moving and not any(map(_is_starved, queue))
+        if slots and (is_moving or not any(task.overdue for task in queue) or not (stuck or waits_for_others)):
             continue
         for task in stuck:
             del tasks[task]
