@@ -7,7 +7,7 @@ from itertools import islice
 
 import pandas as pd
 
-from opskit.analysis.findings.failures import Failure, failures
+from opskit.analysis.failures import Failure, failures
 from opskit.analysis.fleet import Fleet
 from opskit.analysis.predictions.forecaster import Forecaster
 from opskit.analysis.predictions.risks import with_risks, worth_weighing

@@ -8,9 +8,9 @@ from html import escape
 import pandas as pd
 import plotly.graph_objects as go
 
+from opskit.analysis.delays.explain import steps_across_dags, time_spent
+from opskit.analysis.delays.slack import slack
 from opskit.analysis.evidence import Evidence
-from opskit.analysis.runs.explain import steps_across_dags, time_spent
-from opskit.analysis.runs.slack import slack
 from opskit.analysis.runs.view import Instance, RunView
 from opskit.analysis.slas.judge import SlaResult
 from opskit.analysis.slas.targets import Slas

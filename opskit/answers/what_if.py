@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import pandas as pd
 
 from opskit.analysis.predictions.altered import altered
-from opskit.analysis.predictions.replay import Alteration, Replay
+from opskit.analysis.predictions.simulator import Alteration, Simulator
 from opskit.answers.troubles import evidence_of
 from opskit.history import History
 from opskit.history.schema import TASK_KEY
@@ -60,8 +60,8 @@ class Simulation(NamedTuple):
 
 def simulate(h: History, given: Mapping[str, object]) -> Simulation:
     evidence = evidence_of(h)
-    alteration, replay = _alteration(h, given), Replay(h, evidence.fleet, evidence.waits, h.runs)
-    result, assumptions = altered(h, replay, alteration), list(what_was_assumed(h, replay))
+    alteration, simulator = _alteration(h, given), Simulator(h, evidence.fleet, evidence.waits, h.runs)
+    result, assumptions = altered(h, simulator, alteration), list(what_was_assumed(h, simulator))
     source = replace(h.source, url=None, what_if="; ".join(filter(None, [h.source.what_if, described(alteration)])))
     return Simulation(result.relabelled(source=source, coverage=result.coverage.noting(*assumptions)), assumptions)
 

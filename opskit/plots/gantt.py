@@ -7,9 +7,9 @@ from typing import NamedTuple
 import pandas as pd
 import plotly.graph_objects as go
 
+from opskit.analysis.delays.critical_path import critical_path
+from opskit.analysis.delays.explain import USUAL_RUNS
 from opskit.analysis.evidence import Evidence
-from opskit.analysis.runs.critical_path import critical_path
-from opskit.analysis.runs.explain import USUAL_RUNS
 from opskit.analysis.runs.graph import in_order, upstream_tasks
 from opskit.analysis.runs.timeline import TryPhase, WholeTask, timeline, typical_times, whole_tasks
 from opskit.analysis.runs.view import view_of

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import plotly.graph_objects as go
 
-from opskit.analysis.runs.critical_path import critical_path
+from opskit.analysis.delays.critical_path import critical_path
 from opskit.analysis.runs.graph import graph_of, groups_of, upstream_tasks
 from opskit.analysis.runs.timeline import WholeTask, rank_of, whole_tasks
 from opskit.analysis.runs.view import view_of

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
+import pandas as pd
 import plotly.graph_objects as go
 
 from opskit.analysis.fleet import RunOutcome, with_outcomes
@@ -67,8 +68,12 @@ def plot_grid(h: History, dag_id: str, *, runs: int = 40) -> go.Figure:
         title={"text": f"Run due, in {h.timezone}", "standoff": 6},
         tickmode="array",
         tickvals=[column[run.run_id] for run in labelled],
-        ticktext=["<br>".join(h.format(run.due_at).rsplit(" ", 2)[:2]) for run in labelled],
+        ticktext=[_day_over_time(run.due_at, h.timezone) for run in labelled],
         tickangle=0,
         range=[-0.8, max(len(shown), _LEAST_COLUMNS) - 0.2],
         showgrid=False,
     )
+
+
+def _day_over_time(moment: pd.Timestamp | None, zone: str) -> str:
+    return f"{(local := moment.tz_convert(zone)).day} {local:%b<br>%H:%M}" if moment else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import plotly.graph_objects as go
 
-from opskit.analysis.runs.explain import TimeSpent
+from opskit.analysis.delays.explain import TimeSpent
 from opskit.history import History
 from opskit.history.instants import length_of
 from opskit.history.times import format_length

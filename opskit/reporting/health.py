@@ -11,8 +11,8 @@ from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.checks.platform import Unimportable
 from opskit.analysis.findings.checks.unseen import Unjudged
 from opskit.analysis.incidents.grouping import Incident
+from opskit.analysis.review.day import burst, ended_runs, strips
 from opskit.analysis.review.reliability import Figures
-from opskit.analysis.runs.day import burst, ended_runs, strips
 from opskit.analysis.situation import Situation
 from opskit.analysis.slas.judge import SlaResult
 from opskit.answers.explain import explain_deadline

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from opskit.analysis.runs.critical_path import TELLING_REASONS, Activity
-from opskit.analysis.runs.explain import Detail, Note, Share, TimeSpent, Untriggered
+from opskit.analysis.delays.critical_path import TELLING_REASONS, Activity
+from opskit.analysis.delays.explain import Detail, Note, Share, TimeSpent, Untriggered
 from opskit.analysis.waits.chains import Link
 from opskit.history import History
 from opskit.history.instants import length_of

@@ -7,6 +7,7 @@ from functools import singledispatch
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from opskit.analysis.failures import Failure, outlasted_timeout
 from opskit.analysis.findings.checks.absent import DagGone, MissingRuns
 from opskit.analysis.findings.checks.failed import HIDDEN_FAILURE, Failed
 from opskit.analysis.findings.checks.late import AT_RISK, Late
@@ -14,7 +15,6 @@ from opskit.analysis.findings.checks.platform import Unhealthy, Unimportable
 from opskit.analysis.findings.checks.slow import Flaky, Slow
 from opskit.analysis.findings.checks.stuck import BlockedPool, Deadlock, StalledTriggerer, StuckRuns, StuckTask
 from opskit.analysis.findings.checks.unseen import NoSignOfLife, NoTaskRecords, Unjudged, UnmatchedGapRule, Unread
-from opskit.analysis.findings.failures import Failure, outlasted_timeout
 from opskit.analysis.findings.finding import Finding, Kind
 from opskit.analysis.incidents.rerun import cut_off_tasks
 from opskit.analysis.runs.pending import LEAST_SAMPLES, Doing, Pending

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from opskit.analysis.predictions.forecast import Forecast
+from opskit.analysis.review.day import Burst, Strip
 from opskit.analysis.review.reliability import Figures
-from opskit.analysis.runs.day import Burst, Strip
 from opskit.analysis.situation import Situation
 from opskit.analysis.slas.judge import SlaResult
 from opskit.history import History

@@ -1,4 +1,4 @@
-"""A what-if in words: what was changed, what the replay could not see, and what it gained."""
+"""A what-if in words: what was changed, what the simulation could not see, and what it gained."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from opskit.analysis.predictions.replay import Alteration, Replay
+from opskit.analysis.predictions.simulator import Alteration, Simulator
 from opskit.analysis.review.gains import Gain
 from opskit.history import History
 from opskit.history.times import format_length
@@ -34,7 +34,7 @@ def _sooner(by: pd.Timedelta) -> str:
     return "earlier" if by > pd.Timedelta(0) else "later"
 
 
-def what_was_assumed(h: History, replay: Replay) -> Iterator[str]:
+def what_was_assumed(h: History, simulator: Simulator) -> Iterator[str]:
     yield "This is simulated. Today's pool sizes, limits and graphs are taken to have held throughout."
     unsized = sorted(set(h.task_instances.pool.dropna().unique()) - set(h.pools.pool))
     unseen = [
@@ -47,8 +47,8 @@ def what_was_assumed(h: History, replay: Replay) -> Iterator[str]:
         h.coverage.dags and "the slots held by DAGs that were not loaded",
     ]
     yield f"These are not seen, so waits for them keep their length: {'; '.join(map(str, filter(None, unseen)))}."
-    if replay.pinned:
-        yield f"Real times are kept for {count(len(replay.pinned), 'run')}: open, cleared or from an earlier graph."
+    if simulator.pinned:
+        yield f"Real times are kept for {count(len(simulator.pinned), 'run')}: open, cleared or from an earlier graph."
 
 
 def gain_sentence(gain: Gain, slots_now: Mapping[str, int]) -> str:

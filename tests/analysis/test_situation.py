@@ -140,7 +140,7 @@ def test_the_guides_new_kind_of_finding_needs_only_its_check_and_its_words(tmp_p
     package = shutil.copytree(ROOT / "opskit", tmp_path / "opskit")
     (package / "analysis/findings/checks/unowned.py").write_text(check)
     with (package / "wording/findings.py").open("a") as file:
-        file.write(f"from opskit.analysis.findings.checks.unowned import Unowned\n{wording}")
+        file.write(wording)
     saved = Scenario().dag(owner=None, file="etl.py").simple_run("02:00").history("03:00").save("x")
     Path("opskit.toml").write_text(f'source = "{saved}"\n[[route]]\nkind = "unowned"\nto = "a@example.com"')
     printed = subprocess.check_output([sys.executable, "-m", "opskit", "check", "--dry-run"], text=True)

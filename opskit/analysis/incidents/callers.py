@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from opskit.analysis.evidence import Evidence
-from opskit.analysis.findings.failures import Failure
+from opskit.analysis.failures import Failure
 from opskit.analysis.incidents.episodes import Episode
 from opskit.history.frames import read_rows, rows_of
 from opskit.history.instants import CLOCK_SKEW, length_of

@@ -11,8 +11,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from opskit.analysis.failures import Failure
 from opskit.analysis.findings.checks.stuck import BlockedPool
-from opskit.analysis.findings.failures import Failure
 from opskit.analysis.findings.finding import Finding
 from opskit.analysis.incidents.grouping import Outage
 from opskit.analysis.reason import Reason

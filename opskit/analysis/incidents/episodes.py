@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from opskit.analysis.findings.failures import Failure
+from opskit.analysis.failures import Failure
 from opskit.diagnosis import Log
 from opskit.history import History
 from opskit.history.frames import among, read_rows

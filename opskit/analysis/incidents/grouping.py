@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from opskit.analysis.evidence import Evidence
+from opskit.analysis.failures import Failure
 from opskit.analysis.findings.checks.absent import DagGone, MissingRuns
 from opskit.analysis.findings.checks.failed import FAILED, HIDDEN_FAILURE, Failed
 from opskit.analysis.findings.checks.late import Late
 from opskit.analysis.findings.checks.platform import Unhealthy, Unimportable
 from opskit.analysis.findings.checks.stuck import STUCK, Stuck, StuckTask
-from opskit.analysis.findings.failures import Failure
 from opskit.analysis.findings.finding import Finding, Key, Severity
 from opskit.analysis.fleet import Fleet
 from opskit.analysis.incidents.callers import callers_among

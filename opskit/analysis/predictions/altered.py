@@ -1,4 +1,4 @@
-"""The History that a replay would have left."""
+"""The History that a simulation would have left."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from opskit.analysis.predictions.replay import Alteration, Replay
+from opskit.analysis.predictions.simulator import Alteration, Simulator
 from opskit.history import History
 from opskit.history.cron import moved_by
 from opskit.history.frames import among, conform, lookup, places, read_rows, stack
@@ -21,16 +21,16 @@ _NO_TIME = pd.Timedelta(0)
 _TIMES = ("due_at", "queued_at", "started_at", "ended_at")
 
 
-def altered(h: History, replay: Replay, alteration: Alteration) -> History:
+def altered(h: History, simulator: Simulator, alteration: Alteration) -> History:
     """If runs are moved earlier, it ends that much earlier, since what came after them is not known."""
     latest, earliest = (h.as_of + pick([_NO_TIME, *alteration.shift.values()]) for pick in (max, min))
-    played = replay.play(alteration, micros(latest))
-    tables = tables_of((run for key, run in played.items() if key in replay.runs), micros(latest))
-    replayed = pd.DataFrame(list(replay.runs), columns=RUN_KEY)
+    played = simulator.play(alteration, micros(latest))
+    tables = tables_of((run for key, run in played.items() if key in simulator.runs), micros(latest))
+    simulated = pd.DataFrame(list(simulator.runs), columns=RUN_KEY)
     removed = h.task_instances[h.task_instances.state == "removed"]
     for name, rows in _with_the_rest_of_their_columns(h, tables).items():
         real = getattr(h, name)
-        is_kept = ~among(real, replayed, RUN_KEY)
+        is_kept = ~among(real, simulated, RUN_KEY)
         if name != "runs":  # the model leaves out the tasks that were removed from a run
             is_kept |= among(real, removed, INSTANCE_KEY) & among(real, tables["runs"], RUN_KEY)
             rows = rows[~among(rows, removed, INSTANCE_KEY)]

@@ -12,7 +12,6 @@ from opskit.history import History
 from opskit.history.frames import read_rows
 from opskit.history.schema import Task
 from opskit.scheduler.plan import DagPlan, Limits, TaskPlan
-from opskit.support.airflow.releases import release_of
 
 
 def dag_plans(h: History, fleet: Fleet, dag_ids: Collection[str]) -> dict[str, DagPlan]:
@@ -54,5 +53,5 @@ def looks_to_the_past(plan: DagPlan) -> bool:
     return any(task.depends_on_past or task.wait_for_downstream for task in plan.tasks.values())
 
 
-def limits_of(h: History, waits: Waits) -> Limits:
-    return Limits(waits.limits.slots, counts_tasks_by_run=release_of(h.source.version) >= (3,))
+def limits_of(waits: Waits) -> Limits:
+    return Limits(waits.limits.slots, counts_tasks_by_run=waits.limits.counting.tasks_by_run)

@@ -42,7 +42,7 @@ class Needs(NamedTuple):
     updated: frozenset[str]
 
 
-class Awaited(NamedTuple):
+class StillNeeded(NamedTuple):
     """What a sensor still needs, if anything. Unless it `is_paired`, only its past lengths can be gone by."""
 
     signal: Signal | None = None
@@ -73,7 +73,7 @@ class Present:
         stalls: Mapping[Signal, float],
     ) -> None:
         self._h, self._fleet, self._schedules, self._waits = h, fleet, schedules, waits
-        self.now, self.views, self.limits = micros(h.as_of), views, limits_of(h, waits)
+        self.now, self.views, self.limits = micros(h.as_of), views, limits_of(waits)
         self.horizon, self.switched_off, self.stalls = micros(h.as_of + HORIZON), fleet.switched_off, stalls
         self.pasts, self._plans = pasts(h, dag_ids, waits), dag_plans(h, fleet, dag_ids)
         for dag_id in [dag_id for dag_id, plan in self._plans.items() if not plan.tasks]:
@@ -126,7 +126,7 @@ class Present:
         )
         run, due = view.run, micros(view.run.due_at or self._h.as_of)
         plan = self.new_run(run.dag_id, run.run_id, due, with_tasks(self._plans[run.dag_id], view.tasks, begun))
-        plan = plan._replace(has_own_limit=run.run_type == "backfill" and self.limits.counts_tasks_by_run)
+        plan = plan._replace(has_own_limit=run.run_type == "backfill" and self._waits.limits.counting.backfills_apart)
         if run.state == "running":
             return plan._replace(started=micros(run.started_at or self._h.as_of))
         if view.is_open or is_redone:
@@ -200,22 +200,22 @@ class Present:
         called = next((run for due, run in self._runs(their_dag).items() if due >= starts[0] - SECOND), "")
         return Signal(their_dag, called) if (their_dag, called) in self.views else None
 
-    def _awaited(self, dag_id: str, run_id: str, due: float, task_id: str) -> Awaited | None:
+    def _awaited(self, dag_id: str, run_id: str, due: float, task_id: str) -> StillNeeded | None:
         """None unless the task waits for another DAG's run."""
         if not (other := self._waits.sensors.awaited(dag_id, run_id, task_id)):
             return None
         their_dag, their_run, their_task = other.holder[:3]
         if their_dag not in self.pasts:
-            return Awaited(is_paired=False)
+            return StillNeeded(is_paired=False)
         if other.done:
-            return Awaited(done=other.done)
+            return StillNeeded(done=other.done)
         if not their_run:  # it asks for a run as far from its own as it did the last time
             theirs = self._runs(their_dag) | {run.due: run.run_id for run in self.to_come(their_dag)}
             their_run = next((theirs.get(due - lead) for lead in self._leads(dag_id, task_id, their_dag)), None)
         if not their_run:
-            return Awaited(is_paired=False, may_never_come=bool(other.holder.date))
+            return StillNeeded(is_paired=False, may_never_come=bool(other.holder.date))
         is_played = (their_dag, their_run) in self.views or their_run not in self._runs(their_dag).values()
-        return Awaited(Signal(their_dag, their_run, their_task) if is_played else None)
+        return StillNeeded(Signal(their_dag, their_run, their_task) if is_played else None)
 
     def _leads(self, dag_id: str, task_id: str, their_dag: str) -> Iterator[float]:
         due_of = {run_id: due for due, run_id in self._runs(their_dag).items()}

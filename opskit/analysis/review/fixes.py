@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from opskit.analysis.evidence import Evidence
-from opskit.analysis.findings.failures import Failure
+from opskit.analysis.failures import Failure
 from opskit.analysis.review.contention import Contention
 from opskit.analysis.runs.retries import Retries
 from opskit.analysis.runs.trends import Slowdown

@@ -1,4 +1,4 @@
-"""What a fix would have gained, measured by replaying the period with and without it."""
+"""What a fix would have gained, measured by simulating the period with and without it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import pandas as pd
 
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.predictions.landings import Goal, reached
-from opskit.analysis.predictions.replay import Alteration, Replay
+from opskit.analysis.predictions.simulator import Alteration, Simulator
 from opskit.analysis.predictions.stages import groups
 from opskit.analysis.review.contention import Contention
 from opskit.analysis.review.fixes import Fix
@@ -41,7 +41,7 @@ class Gain(NamedTuple):
 class Gains:
     def __init__(self, evidence: Evidence, since: pd.Timestamp) -> None:
         self._evidence, self._h, self._since = evidence, evidence.h, since
-        self._replay = cache(self._read)
+        self._simulator = cache(self._read)
 
     def of(self, fix: Fix) -> Gain:
         """For a pool, that of the fewest slots which save as many misses as twice its size would."""
@@ -55,26 +55,26 @@ class Gains:
                 return max(tried, key=lambda gain: (gain.saved - gain.caused, gain is tried[-1] and not gain.saved))
             case Slowdown() as change:
                 alteration, since = Alteration(speed={task: change.now / change.usual}), max(since, change.since)
-            case list():  # a failure that a replay can undo always lands its run
+            case list():  # a failure that a simulation can undo always lands its run
                 gain = self._gain(Alteration(sound=[task]), frozenset([fix.dag_id]), since)
                 return gain._replace(is_measured=gain.runs_mended > 0)
             case _:
                 alteration = Alteration(sound=[task])
         return self._gain(alteration, frozenset([fix.dag_id]), since)
 
-    def _read(self, dag_ids: frozenset[str]) -> tuple[Replay, Played]:
+    def _read(self, dag_ids: frozenset[str]) -> tuple[Simulator, Played]:
         h, evidence = self._h, self._evidence
         runs = h.runs[h.runs.dag_id.isin(dag_ids) & ~(h.runs.ended_at < self._since)]
-        return (replay := Replay(h, evidence.fleet, evidence.waits, runs)), replay.play(Alteration())
+        return (simulator := Simulator(h, evidence.fleet, evidence.waits, runs)), simulator.play(Alteration())
 
     def _gain(self, alteration: Alteration, dag_ids: frozenset[str], since: pd.Timestamp) -> Gain:
-        replay, before = self._replay(self._group(dag_ids))
-        after, reach = replay.play(alteration), self._evidence.fleet.with_downstream(dag_ids)
+        simulator, before = self._simulator(self._group(dag_ids))
+        after, reach = simulator.play(alteration), self._evidence.fleet.with_downstream(dag_ids)
         results = [row for row in self._decided if row.dag_id in reach and row.deadline and row.deadline >= since]
         # No timing saves a run that failed, and no task one that was never made.
         results = [row for row in results if row.run_id and (row.reached_at or alteration.sound)]
         changes = [(row.status, _would_be_met(row, before, after)) for row in results]
-        keys = (key for key, run in replay.runs.items() if key[0] in reach and run.due >= micros(since))
+        keys = (key for key, run in simulator.runs.items() if key[0] in reach and run.due >= micros(since))
         ends = np.array([[reached(Goal(Signal(*key)), played)[0] for played in (before, after)] for key in keys])
         was, now = ends.reshape(-1, 2).T
         sooner = was[was < inf] - now[was < inf]
@@ -101,7 +101,7 @@ class Gains:
 
 
 def _would_be_met(row: SlaResult, before: Played, after: Played) -> bool:
-    """The real landing is moved by the difference between two replays, so that the model's own error cancels out."""
+    """The real landing is moved by the difference between two plays, so that the model's own error cancels out."""
     if not row.run_id or not row.deadline or not all((row.dag_id, row.run_id) in played for played in (before, after)):
         return row.status == "met"
     was, now = (_since_its_clock_began(row, played) for played in (before, after))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.evidence import Evidence
-from opskit.analysis.findings.failures import Failure
+from opskit.analysis.failures import Failure
 from opskit.analysis.schedules.absences import SWITCHED_OFF
 from opskit.history.frames import among, conform, frame_of
 from opskit.history.schema import FAILED_STATES, OPEN_RUN_STATES, RUN_KEY, TASK_KEY, TEXT, TIME, Dag

@@ -1,1 +1,1 @@
-"""Inside one run: its graph, its critical path and its waits."""
+"""A DAG's graph, its runs task by task, and how their lengths and retries trend."""

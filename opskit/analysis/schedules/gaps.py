@@ -8,7 +8,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from opskit.analysis.findings.failures import Failure, failures
+from opskit.analysis.failures import Failure, failures
 from opskit.analysis.fleet import Fleet, RunOutcome, has_tasks, with_outcomes
 from opskit.analysis.schedules.absences import Absence, Absences
 from opskit.analysis.schedules.timetables import Schedules

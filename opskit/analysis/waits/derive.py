@@ -12,11 +12,11 @@ import pandas as pd
 from opskit.analysis.fleet import Fleet
 from opskit.analysis.waits import silences
 from opskit.analysis.waits.assets import Assets
-from opskit.analysis.waits.limits import Limits
+from opskit.analysis.waits.limits import Occupancy
 from opskit.analysis.waits.past_runs import held_by_past_runs
 from opskit.analysis.waits.periods import ALWAYS, Periods
 from opskit.analysis.waits.sensors import ReadLog, Sensors
-from opskit.analysis.waits.spans import MOMENT, Stage, is_parked, spans
+from opskit.analysis.waits.spans import MOMENT, Standby, is_parked, spans
 from opskit.analysis.waits.wait import LIMITS, Holder, Wait, WaitReason
 from opskit.history import History
 from opskit.history.frames import among, lookup, places, read_rows
@@ -25,27 +25,27 @@ from opskit.history.schema import INSTANCE_KEY, TASK_KEY
 from opskit.history.tries import is_sensor
 
 REASONS: tuple[WaitReason, ...] = get_args(WaitReason)
-_BEFORE_QUEUE = (Stage.DUE, Stage.READY, Stage.RETRY)
+_BEFORE_QUEUE = (Standby.DUE, Standby.READY, Standby.RETRY)
 _LEAST_DAGS_AWAITING_SCHEDULER = 2
 
 
 class Waits:
     def __init__(self, h: History, fleet: Fleet, read_log: ReadLog | None = None) -> None:
         self._h = h
-        self.limits, self.sensors, self.assets = Limits(h), Sensors(h, fleet, read_log), Assets(h, fleet)
+        self.limits, self.sensors, self.assets = Occupancy(h), Sensors(h, fleet, read_log), Assets(h, fleet)
 
     def table(self, runs: pd.DataFrame) -> pd.DataFrame:
         """A row of Wait for each wait of `runs` and their tasks. Many runs at once cost far less than each alone."""
         h, ledger = self._h, self._with_own_reasons(runs)
-        rows, is_early = ledger.spans, ledger.spans.stage.isin(_BEFORE_QUEUE).to_numpy()
+        rows, is_early = ledger.spans, ledger.spans.standby.isin(_BEFORE_QUEUE).to_numpy()
         ledger.claim("scheduler", silences.reported_down(h, "scheduler"), is_early - 1)
         if (ledger.rest.end - ledger.rest.start > silences.LONG_SILENCE)[is_early[ledger.rest.key]].any():
             ledger.claim("scheduler", self._silences_of_scheduler, is_early - 1)
         # With exponential backoff, which the History does not show, each delay is up to twice the last.
         longest_delay = _retry_delays(h, rows) * 2.0 ** rows.try_number.clip(0, 30).fillna(0).to_numpy()
         is_backing_off = ~(rows.until - rows.since > longest_delay) | (rows.state == "up_for_retry")
-        ledger.claim_whole("retry", (rows.stage == Stage.RETRY) & is_backing_off)
-        ledger.claim_whole("unknown", rows.stage > 0)
+        ledger.claim_whole("retry", (rows.standby == Standby.RETRY) & is_backing_off)
+        ledger.claim_whole("unknown", rows.standby > 0)
         table = ledger.table(micros(h.as_of))
         slots = table.pool.map(self.limits.slots).astype(float).where(table.reason == "pool")
         needed = table.pool_slots.fillna(1).astype(int)
@@ -66,26 +66,26 @@ class Waits:
         """Each reason takes the parts that those before it have left."""
         h, ledger = self._h, _Ledger(spans(self._h, runs))
         rows, since = ledger.spans, ledger.spans.since.to_numpy()
-        ledger.claim_whole("worker", rows.stage == Stage.QUEUED)
-        ledger.claim_whole("approval", rows.stage == Stage.ASKING)
-        if (is_sensing := (rows.stage == Stage.SENSING).to_numpy()).any():
+        ledger.claim_whole("worker", rows.standby == Standby.QUEUED)
+        ledger.claim_whole("approval", rows.standby == Standby.ASKING)
+        if (is_sensing := (rows.standby == Standby.SENSING).to_numpy()).any():
             is_deferred = is_sensing & among(rows, self._deferred, INSTANCE_KEY).to_numpy()
             for stalls in (silences.reported_down(h, "triggerer"), self._stalls_of_triggerer):
                 ledger.claim("triggerer", stalls, is_deferred - 1)
         self._claim_sensors(ledger, is_sensing)
 
-        ledger.claim_until("retry", np.where(rows.stage == Stage.RETRY, since + _retry_delays(h, rows), np.nan))
+        ledger.claim_until("retry", np.where(rows.standby == Standby.RETRY, since + _retry_delays(h, rows), np.nan))
         ledger.claim_until("past_run", *held_by_past_runs(h, rows))
         for reason, periods, keys in self.limits.reached(rows):
             ledger.claim(reason, periods, keys)
-        is_early, is_open = rows.stage.isin(_BEFORE_QUEUE), rows.until >= micros(h.as_of)
+        is_early, is_open = rows.standby.isin(_BEFORE_QUEUE), rows.until >= micros(h.as_of)
         if (is_scheduled := is_early & is_open & (rows.state == "scheduled")).any():
             ledger.claim_whole("pool", is_scheduled & self.limits.full_of_strangers(rows))
         if h.dags.is_paused.any() or h.past_dags.is_paused.any():
             ledger.claim("paused", self._pauses, np.where(is_early, places(rows, h.dags, ["dag_id"]), -1))
         if h.coverage.lacks_pokes:  # the time before a sensor's last poke went on its earlier ones
             has_poked = ~rows.state.isin(["none", "scheduled", "queued"]) & (rows.until - since > HANDOVER)
-            self._claim_sensors(ledger, ((rows.stage == Stage.READY) & is_sensor(rows) & has_poked).to_numpy())
+            self._claim_sensors(ledger, ((rows.standby == Standby.READY) & is_sensor(rows) & has_poked).to_numpy())
         return ledger
 
     def _claim_sensors(self, ledger: _Ledger, is_sensing: np.ndarray) -> None:

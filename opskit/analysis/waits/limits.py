@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from opskit.analysis.waits.periods import ALWAYS, Periods
-from opskit.analysis.waits.spans import Stage, defined_as, is_parked
+from opskit.analysis.waits.spans import Standby, defined_as, is_parked
 from opskit.analysis.waits.wait import Holder, Wait, WaitReason
 from opskit.history import History
 from opskit.history.frames import lookup, places, read_rows, stack
 from opskit.history.instants import floats, micros
 from opskit.history.schema import RUN_KEY, RUN_TASK, TASK_KEY, Pool
 from opskit.history.tries import begun_at, is_approval, never_started
-from opskit.support.airflow.releases import release_of
+from opskit.support.airflow.releases import counting_of
 from opskit.support.errors import InputError
 
 _ACTIVE_STATES = ("running", "queued", "restarting", "deferred", "awaiting_input")
@@ -79,9 +79,9 @@ class _Holds(NamedTuple):
     holders: list[Holder]
 
 
-class Limits:
+class Occupancy:
     def __init__(self, h: History) -> None:
-        self._h, self._is_3 = h, release_of(h.source.version) >= (3,)
+        self._h, self.counting = h, counting_of(h.source.version)
         self.slots: dict[str, int] = {
             pool.pool: pool.slots for pool in read_rows(h.pools, Pool) if pool.slots is not None and pool.slots >= 0
         }
@@ -93,16 +93,15 @@ class Limits:
 
     @cached_property
     def _runs(self) -> pd.DataFrame:
-        """A backfill on Airflow 3 has a limit of its own."""
-        runs = self._h.runs[~((self._h.runs.run_type == "backfill") & self._is_3)]
+        runs = self._h.runs[~((self._h.runs.run_type == "backfill") & self.counting.backfills_apart)]
         freed = runs.ended_at.mask(runs.state == "running", self._h.as_of)
         runs = runs.assign(took=runs.started_at, freed=freed, task_id=None, is_parked=False)
         return runs[runs.freed >= runs.took]
 
     def reached(self, spans: pd.DataFrame) -> Iterator[Reached]:
         """Each limit on `spans`, in the order in which the scheduler tests them."""
-        h, is_run, since = self._h, (spans.stage == Stage.DUE).to_numpy(), spans.since.to_numpy()
-        is_task = spans.stage.isin([Stage.READY, Stage.RETRY]).to_numpy()
+        h, is_run, since = self._h, (spans.standby == Standby.DUE).to_numpy(), spans.since.to_numpy()
+        is_task = spans.standby.isin([Standby.READY, Standby.RETRY]).to_numpy()
         if not (is_task | is_run).any():
             return
 
@@ -110,13 +109,15 @@ class Limits:
             limits = lookup(*defined_as(h, table, spans, since), [*key, "version"], column)
             return np.where(applies, limits.to_numpy(float, na_value=np.nan), np.nan)
 
-        is_backfill = (lookup(spans, h.runs, RUN_KEY, "run_type") == "backfill").to_numpy() & self._is_3
+        is_backfill = (lookup(spans, h.runs, RUN_KEY, "run_type") == "backfill").to_numpy()
+        is_limited_run = is_run & ~(is_backfill & self.counting.backfills_apart)
         slots = spans.pool.map(self.slots).to_numpy(float, na_value=np.nan)
         free = np.where(is_task, slots - spans.pool_slots.to_numpy(float, na_value=1) + 1, np.nan)
+        of_dag = RUN_KEY if self.counting.tasks_by_run else ["dag_id"]
         limits: list[tuple[WaitReason, list[str], np.ndarray]] = [
-            ("run_limit", ["dag_id"], room("dags", ["dag_id"], "max_active_runs", is_run & ~is_backfill)),
+            ("run_limit", ["dag_id"], room("dags", ["dag_id"], "max_active_runs", is_limited_run)),
             ("pool", ["pool"], free),
-            ("dag_limit", RUN_KEY if self._is_3 else ["dag_id"], room("dags", ["dag_id"], "max_active_tasks", is_task)),
+            ("dag_limit", of_dag, room("dags", ["dag_id"], "max_active_tasks", is_task)),
             ("task_limit", TASK_KEY, room("tasks", TASK_KEY, "max_active_tis_per_dag", is_task)),
             ("task_limit", RUN_TASK, room("tasks", TASK_KEY, "max_active_tis_per_dagrun", is_task)),
         ]
@@ -146,7 +147,7 @@ class Limits:
         use = self._runs if reason == "run_limit" else self._tries
         took, freed = floats(use.took), floats(use.freed)
         counts = (took < waiting.until.max()) & (freed > waiting.since.min())
-        counts &= ~use.is_parked.to_numpy() | (reason == "task_limit" and self._is_3)
+        counts &= ~use.is_parked.to_numpy() | (reason == "task_limit" and self.counting.parked_tasks)
         held = Periods(places(use.loc[counts, key], waiting, key), took[counts], freed[counts])
         weights = use.slots.to_numpy()[counts] if reason == "pool" else np.ones(counts.sum(), int)
         return held.only(held.key >= 0).crowded(weights[held.key >= 0], least)
@@ -157,17 +158,19 @@ class Limits:
         holds = self._holds(column, name, of_runs=wait.reason == "run_limit")
         near = slice(holds.last_freed.searchsorted(since, "right"), holds.took.searchsorted(wait.until))
         held = np.minimum(holds.freed[near], wait.until) - np.maximum(holds.took[near], since)
-        counts = (held > 0) & (~holds.is_parked[near] | (wait.reason == "task_limit" and self._is_3))
+        counts = (held > 0) & (~holds.is_parked[near] | (wait.reason == "task_limit" and self.counting.parked_tasks))
         if wait.reason == "task_limit":
             counts &= holds.task_ids[near] == wait.task_id
-        if (wait.reason == "dag_limit" and self._is_3) or (wait.reason == "task_limit" and self._is_per_run(wait)):
+        if self._is_per_run(wait):
             counts &= holds.run_ids[near] == wait.run_id
         found, place = np.unique(holds.holder[near][counts], return_inverse=True)
         longest_first = found[np.argsort(-np.bincount(place, held[counts]), kind="stable")]
         return tuple(holds.holders[one] for one in longest_first[:_MOST_HOLDERS])
 
     def _is_per_run(self, wait: Wait) -> bool:
-        return (wait.dag_id, wait.task_id) not in self._limited_across_runs
+        if wait.reason == "task_limit":
+            return (wait.dag_id, wait.task_id) not in self._limited_across_runs
+        return wait.reason == "dag_limit" and self.counting.tasks_by_run
 
     @cached_property
     def _limited_across_runs(self) -> set[tuple[str, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from opskit.analysis.waits.spans import MOMENT, Stage, defined_as, done_at
+from opskit.analysis.waits.spans import MOMENT, Standby, defined_as, done_at
 from opskit.analysis.waits.wait import Holder
 from opskit.history import History
 from opskit.history.frames import among, lookup, stack
@@ -23,7 +23,7 @@ def held_by_past_runs(h: History, spans: pd.DataFrame) -> tuple[np.ndarray, dict
     flags = (lookup(rows, tasks, [*TASK_KEY, "version"], name) for name in ("depends_on_past", "wait_for_downstream"))
     on_past, on_downstream = (flag.fillna(False).astype(bool) for flag in flags)
     rows = rows.assign(span=np.arange(len(rows)), on_downstream=on_downstream)
-    rows = rows[(on_past | on_downstream) & (rows.stage == Stage.READY)]
+    rows = rows[(on_past | on_downstream) & (rows.standby == Standby.READY)]
     if rows.empty:
         return until, {}
     rows = rows.assign(run_id=_runs_before(h, rows))

@@ -21,7 +21,7 @@ MOMENT = 3 * SECOND
 PARKED_STATES = ("deferred", "up_for_reschedule", "awaiting_input")
 
 
-class Stage(IntEnum):
+class Standby(IntEnum):
     DUE = auto()  # a run, until it starts
     READY = auto()  # a task, until it is queued
     RETRY = auto()  # the same, after a failed try
@@ -31,7 +31,7 @@ class Stage(IntEnum):
 
 
 def spans(h: History, runs: pd.DataFrame) -> pd.DataFrame:
-    """Those of `runs` and their tasks, each with its `stage`, `since` and `until`."""
+    """Those of `runs` and their tasks, each with its `standby`, `since` and `until`."""
     instances, attempts = (rows_in(runs, rows) for rows in (h.task_instances, h.attempts))
     instances = instances[instances.state != "removed"]
     begun = [attempts[among(attempts, instances, INSTANCE_KEY)], never_started(instances)[list(attempts)]]
@@ -44,11 +44,11 @@ def spans(h: History, runs: pd.DataFrame) -> pd.DataFrame:
     is_asking = is_approval(tries) | (tries.state == "awaiting_input")
     of_runs = tries[:0].reindex(runs.index).assign(**runs[[*RUN_KEY, "state"]], map_index=-1, try_number=0)
     parts = [
-        _part(of_runs, Stage.DUE, *_until_started(h, runs, tries)),
+        _part(of_runs, Standby.DUE, *_until_started(h, runs, tries)),
         *_until_queued(h, runs, run_end, instances, tries),
-        _part(tries, Stage.QUEUED, queued, np.where(np.isnan(start), end, start)),
-        _part(tries, Stage.ASKING, np.where(is_asking, start, np.nan), end),
-        _part(tries, Stage.SENSING, np.where(only_waits(h, tries) & ~is_asking, start, np.nan), end),
+        _part(tries, Standby.QUEUED, queued, np.where(np.isnan(start), end, start)),
+        _part(tries, Standby.ASKING, np.where(is_asking, start, np.nan), end),
+        _part(tries, Standby.SENSING, np.where(only_waits(h, tries) & ~is_asking, start, np.nan), end),
     ]
     found = pd.concat(parts, ignore_index=True)
     return found.assign(until=found.until.clip(upper=now))
@@ -88,10 +88,10 @@ def done_at(
     return np.asarray(done[places(rows, rows, key)])
 
 
-def _part(rows: pd.DataFrame, stage: Stage, since: np.ndarray, until: np.ndarray) -> pd.DataFrame:
+def _part(rows: pd.DataFrame, standby: Standby, since: np.ndarray, until: np.ndarray) -> pd.DataFrame:
     is_long = until - since >= MOMENT
     kept = rows.columns.intersection([*INSTANCE_KEY, "state", "try_number", "pool", "pool_slots", "operator"])
-    return rows.loc[is_long, kept].assign(stage=int(stage), since=since[is_long], until=until[is_long])
+    return rows.loc[is_long, kept].assign(standby=int(standby), since=since[is_long], until=until[is_long])
 
 
 def _until_started(h: History, runs: pd.DataFrame, tries: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -132,8 +132,8 @@ def _until_queued(
     since[is_lost | is_retry | ~rows.dag_id.isin(h.tasks.dag_id.unique()).to_numpy()] = np.nan
     is_retry &= (order < len(tries)) | ~rows.state.isin(FINAL_STATES).to_numpy()
     return [
-        _part(rows, Stage.READY, since, until),
-        _part(rows, Stage.RETRY, np.where(is_retry, last_end, np.nan), until),
+        _part(rows, Standby.READY, since, until),
+        _part(rows, Standby.RETRY, np.where(is_retry, last_end, np.nan), until),
     ]
 
 

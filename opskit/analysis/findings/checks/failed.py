@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from opskit.analysis.evidence import Evidence
-from opskit.analysis.findings.failures import Failure
+from opskit.analysis.failures import Failure
 from opskit.analysis.findings.finding import Finding, Kind, Period
 from opskit.analysis.fleet import with_outcomes
 from opskit.history import History

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 import pandas as pd
 
 from opskit.analysis.evidence import Evidence
-from opskit.analysis.findings.failures import without_task_rows
+from opskit.analysis.failures import without_task_rows
 from opskit.analysis.findings.finding import Finding, Kind, Period
 from opskit.analysis.slas.judge import UNUSABLE, SlaResult
 from opskit.history import BlindSpot, History

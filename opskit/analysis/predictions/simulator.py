@@ -59,14 +59,15 @@ class Alteration:
         return self.shift[dag_id] / pd.Timedelta(1, "us") if dag_id in self.shift and run_type == "scheduled" else 0
 
 
-class Replay:
+class Simulator:
     """Reads `runs` once, for any number of plays.
 
     One that is open, was cleared or does not fit today's graph is `pinned`: it holds its slots at its real times.
     """
 
     def __init__(self, h: History, fleet: Fleet, waits: Waits, runs: pd.DataFrame) -> None:
-        self.now, self.limits = micros(h.as_of), limits_of(h, waits)
+        self.now, self.limits = micros(h.as_of), limits_of(waits)
+        self.counts_backfills_apart = waits.limits.counting.backfills_apart
         self.plans = dag_plans(h, fleet, runs.dag_id.unique())
         keys = list(zip(runs.dag_id.tolist(), runs.run_id.tolist(), strict=True))
         self.types, self.states = (dict(zip(keys, runs[name].tolist(), strict=True)) for name in ("run_type", "state"))
@@ -109,33 +110,33 @@ class Replay:
 
 
 class _Script:
-    def __init__(self, replay: Replay, alteration: Alteration) -> None:
-        self._replay, self._alteration = replay, alteration
-        self._dags = {dag_id: alteration.applied_to(plan) for dag_id, plan in replay.plans.items()}
+    def __init__(self, simulator: Simulator, alteration: Alteration) -> None:
+        self._simulator, self._alteration = simulator, alteration
+        self._dags = {dag_id: alteration.applied_to(plan) for dag_id, plan in simulator.plans.items()}
         self._altered = {dag_id for dag_id, _ in (*alteration.speed, *alteration.sound)}
         self._plans: dict[RunKey, RunPlan] = {}
         self._tasks: dict[RunKey, Tasks] = {}
         self._last_good: dict[str, Recorded] = {}
-        for key, run in reversed(replay.runs.items()) if alteration.sound else ():
-            if replay.states[key] == "success" and not _failed(run):
+        for key, run in reversed(simulator.runs.items()) if alteration.sound else ():
+            if simulator.states[key] == "success" and not _failed(run):
                 self._last_good[run.dag_id] = run
-        for key, run in replay.runs.items():
+        for key, run in simulator.runs.items():
             self._plan(key, run)
-        for view in replay.pinned:
+        for view in simulator.pinned:
             self._pin(view)
-        self._lacking = {key: set(signals) for key, (signals, _) in replay.producers.items()}
+        self._lacking = {key: set(signals) for key, (signals, _) in simulator.producers.items()}
         self._feeds: dict[tuple[str, str, str | None], list[Trigger]] = defaultdict(list)
-        for (dag_id, run_id), (signals, lag) in replay.producers.items():
+        for (dag_id, run_id), (signals, lag) in simulator.producers.items():
             for signal in signals:
                 self._feeds[signal].append(Trigger(dag_id, run_id, lag))
 
     def untriggered(self) -> Iterator[RunPlan]:
         works = (work for tasks in self._tasks.values() for copies in tasks.values() for work in copies if work.fires)
-        called = {trigger[:2] for work in works for trigger in work.fires if trigger[:2] in self._replay.runs}
+        called = {trigger[:2] for work in works for trigger in work.fires if trigger[:2] in self._simulator.runs}
         return (plan for key, plan in self._plans.items() if key not in called and key not in self._lacking)
 
     def triggered(self, trigger: Trigger, due: float, by: Signal) -> RunPlan | None:
-        if (key := trigger[:2]) not in self._replay.runs:
+        if (key := trigger[:2]) not in self._simulator.runs:
             return None
         if not trigger.at_start:
             if by not in (lacking := self._lacking[key]):
@@ -148,7 +149,7 @@ class _Script:
     def work(self, run: RunPlan, task: TaskPlan, now: float, verdict: Verdict) -> Sequence[Work]:
         dag_id, task_id = run.dag.dag_id, task.task_id
         works = self._tasks[dag_id, run.run_id].get(task_id, [])
-        if dag_id in self._altered and (dag_id, run.run_id) in self._replay.runs:
+        if dag_id in self._altered and (dag_id, run.run_id) in self._simulator.runs:
             speeds = self._alteration.speed
             speed = speeds.get((dag_id, task_id), speeds.get((dag_id, None), 1))
             works = [at_speed(work, speed) for work in works]
@@ -164,10 +165,10 @@ class _Script:
         )
 
     def _plan(self, key: RunKey, run: Recorded) -> None:
-        replay, tasks, state = self._replay, run.tasks, self._replay.states[key]
+        simulator, tasks, state = self._simulator, run.tasks, self._simulator.states[key]
         if sound := [task_id for dag_id, task_id in self._alteration.sound if dag_id == run.dag_id]:
             tasks, state = self._without_failures(run, sound, state)
-        self._tasks[key], run_type = tasks, replay.types[key]
+        self._tasks[key], run_type = tasks, simulator.types[key]
         self._plans[key] = RunPlan(
             with_tasks(self._dags[run.dag_id], tasks),
             run.run_id,
@@ -175,9 +176,9 @@ class _Script:
             run.delay,
             run.handover,
             run.tail,
-            after=replay.before.get(key),
+            after=simulator.before.get(key),
             state=state,
-            has_own_limit=run_type == "backfill" and replay.limits.counts_tasks_by_run,
+            has_own_limit=run_type == "backfill" and simulator.counts_backfills_apart,
         )
 
     def _without_failures(self, run: Recorded, sound: list[str], state: str) -> tuple[Tasks, str]:
@@ -196,7 +197,7 @@ class _Script:
         return tasks, state
 
     def _pin(self, view: RunView) -> None:
-        run, now, moved = view.run, self._replay.now, self._alteration.moves(view.run.dag_id, view.run.run_type)
+        run, now, moved = view.run, self._simulator.now, self._alteration.moves(view.run.dag_id, view.run.run_type)
 
         def as_it_was(instance: Instance) -> Work:
             steps = [
@@ -208,7 +209,7 @@ class _Script:
                 for one in instance.tries
                 if one.start
             ]
-            slots = self._replay.slots.get((run.dag_id, instance.task_id), 1)
+            slots = self._simulator.slots.get((run.dag_id, instance.task_id), 1)
             ended = (instance.settled or begun) + moved if instance.is_final or not view.is_open else inf
             return Work(
                 steps,

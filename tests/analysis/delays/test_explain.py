@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opskit
-from opskit.analysis.runs.critical_path import Activity
-from opskit.analysis.runs.explain import Note
+from opskit.analysis.delays.critical_path import Activity
+from opskit.analysis.delays.explain import Note
 from opskit.wording import explanations
 from tests.helpers.scenario import Scenario, at, minutes
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opskit.analysis.runs.critical_path import CriticalPath
+from opskit.analysis.delays.critical_path import CriticalPath
 from opskit.analysis.runs.graph import in_order
 from opskit.analysis.runs.view import Instance
 

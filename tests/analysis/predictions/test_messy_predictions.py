@@ -7,7 +7,7 @@ import pytest
 
 import opskit
 from opskit import Sla
-from tests.analysis.test_forecast import SINCE, etl, near, row_of, with_a_consumer, with_a_sensor
+from tests.analysis.predictions.test_forecast import SINCE, etl, near, row_of, with_a_consumer, with_a_sensor
 from tests.helpers.scenario import Scenario, at, minutes
 
 BY_SIX = Sla("etl", finish_by="06:00")

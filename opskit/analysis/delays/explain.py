@@ -10,9 +10,9 @@ from typing import Literal, TypeAlias
 
 import pandas as pd
 
+from opskit.analysis.delays.critical_path import TELLING_REASONS, Activity, CriticalPath, Stretch, critical_path
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.reason import Reason
-from opskit.analysis.runs.critical_path import TELLING_REASONS, Activity, CriticalPath, Stretch, critical_path
 from opskit.analysis.runs.view import Instance, RunView, earlier_successes, run_views, runs_at, view_of
 from opskit.analysis.schedules.absences import Absence, Lacking
 from opskit.analysis.waits.assets import TOGETHER
