@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from opskit.alerts.digest import digest
@@ -10,6 +12,7 @@ from opskit.alerts.memory import Letter, Memory
 from opskit.notify.channels import is_machine
 from opskit.notify.message import Message
 from opskit.support.errors import OpskitError, RefusedError
+from opskit.support.text import count
 
 MOST_SEPARATE = 5
 _CUT_SHORT = "This channel refused the full message twice. `opskit status` has the rest."
@@ -23,31 +26,44 @@ def post(
     for channel in channels:
         letters = [letter for letter in memory.outbox if letter.channel == channel]
         is_digest = len(letters) > MOST_SEPARATE and not is_machine(channel)
+        held: set[str | None] = set()
         for batch in [letters] if is_digest else [[letter] for letter in letters]:
+            if batch[0].message.key in held:
+                continue
             try:
-                message = _deliver(batch, partial(send, channel))
+                message = _deliver(batch, partial(send, channel), is_machine=is_machine(channel))
             except OpskitError as error:
                 record()
                 problems.append(f"{channel}: {error}")
-                break
+                # A program needs the incident's key, so there a refusal holds back that one incident alone.
+                if not (isinstance(error, RefusedError) and is_machine(channel)):
+                    break
+                held.add(batch[0].message.key)
+                continue
             memory.outbox = [letter for letter in memory.outbox if letter not in batch]
             opened = {letter.message.id for letter in batch}
             for thread in (thread for thread in memory.threads if thread.id in opened):
                 thread.id = message.id or thread.id
             record()
-    return problems
+    return list(dict.fromkeys(problems))
 
 
-def _deliver(batch: list[Letter], send: Callable[[Message], object]) -> Message:
-    """What is refused at a second check goes bare, or it would hold back every later letter for good."""
+def _deliver(batch: list[Letter], send: Callable[[Message], object], *, is_machine: bool) -> Message:
+    """What is refused at a second check is cut down until it passes, or it would hold back every later letter."""
+    forms = [_as_one([letter.message for letter in batch])]
+    if batch[0].was_refused:
+        forms.append(bare := _as_one([letter.message.bare() for letter in batch]).with_note(_CUT_SHORT))
+        forms += [] if is_machine else [replace(bare, title=count(len(batch), "alert"), items=(), url=None)]
     try:
-        send(message := _as_one([letter.message for letter in batch]))
+        for form in forms[:-1]:
+            with suppress(RefusedError):
+                send(form)
+                return form
+        send(forms[-1])
     except RefusedError:
-        if not batch[0].was_refused:
-            batch[0].was_refused = True
-            raise
-        send(message := _as_one([letter.message.bare() for letter in batch]).with_note(_CUT_SHORT))
-    return message
+        batch[0].was_refused = True
+        raise
+    return forms[-1]
 
 
 def _as_one(messages: list[Message]) -> Message:

@@ -65,6 +65,14 @@ def test_so_does_a_digest_that_quotes_it(taken):
 
 def test_a_channel_that_refuses_everything_gets_the_full_message_once_it_is_mended(slack, monkeypatch):
     monkeypatch.setenv("OPSKIT_SOURCE", "demo")
-    slack.trouble = [Reply(403, "invalid_token")] * 5
+    slack.trouble = [Reply(403, "invalid_token")] * 7
     assert [poll(failing("etl")) for _ in range(4)] == [[], [], [], ["New"]]
     assert [SQL in message for message in slack.messages] == [True]
+
+
+@pytest.mark.parametrize("others", ["a", "abcdefg"])
+def test_nor_does_one_whose_very_name_is_refused(taken, others):
+    for now in ("02:30", "02:35"):
+        poll(failing("UNION", *others, now=now))
+    assert poll(failing("UNION", *others, "pay", now="02:40")) == ["New"]
+    assert "KeyError: pay" in taken[-1]
