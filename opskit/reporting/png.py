@@ -6,6 +6,7 @@ import datetime as dt
 import html
 import io
 import re
+import textwrap
 import threading
 from collections import defaultdict
 from collections.abc import Iterable
@@ -26,6 +27,7 @@ from opskit.support.text import shorten, some
 
 TIME_LIMIT_SECONDS = 30.0
 _MOST_LABELS = 32
+_SMALL_PRINT_WIDTH = 85
 _DATE = r"\d{4}-\d\d-\d\d([ T][\d:.]+)?"
 _FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Yu Gothic")
 _MARKERS = {"x": "X", "square": "s", "triangle": "^", "diamond": "D", "hexagram": "*"}
@@ -277,6 +279,9 @@ def _finish(canvas: Figure, axes: Axes, layout: Any) -> None:
             axes.axvline(line.x0, color=_colour(line.line.color), linestyle="--")
         elif line.type == "line" and line.y0 == line.y1:
             axes.axhline(line.y0, color=_colour(line.line.color), linewidth=1)
-    canvas.suptitle(plain(layout.title.text).partition("\n")[0], x=0.01, ha="left", fontweight="bold", fontsize=12)
+    title, _, small_print = plain(layout.title.text).partition("\n")
+    about = textwrap.wrap(small_print, _SMALL_PRINT_WIDTH)
+    heading = canvas.suptitle(title + "\n" * len(about), x=0.01, ha="left", fontweight="bold", fontsize=12)
+    axes.annotate("\n".join(about), (0, 0), xycoords=heading, va="bottom", size=9, color=style.MUTED, in_layout=False)
     if axes.get_legend_handles_labels()[1]:
         canvas.legend(loc="outside lower left", ncols=3, frameon=False)

@@ -226,4 +226,11 @@ def test_a_gantt_is_a_picture_with_each_waits_reason_that_fits(passed_at, labels
     written = []
     monkeypatch.setattr(png.Figure, "savefig", lambda canvas, *_, **__: written.extend(canvas.axes[0].texts))
     png.draw(opskit.plot_gantt(h, "etl"))
-    assert [text.get_text() for text in written] == labels
+    assert [text.get_text() for text in written[1:]] == labels  # the first is the small print
+
+
+def test_a_picture_keeps_its_small_print(monkeypatch):
+    h, written = Scenario().dag().simple_run("02:00").history("04:00"), []
+    monkeypatch.setattr(png.Figure, "savefig", lambda canvas, *_, **__: written.extend(canvas.axes[0].texts))
+    png.draw(opskit.plot_gantt(opskit.what_if(h), "etl"))
+    assert "scheduled__01-15T02:00" in written[-1].get_text() and "simulated" in written[-1].get_text()
