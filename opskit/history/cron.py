@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import itertools
+import re
 from functools import lru_cache
 
 import numpy as np
@@ -101,7 +102,11 @@ def moved_by(expression: str, length: pd.Timedelta) -> str | None:
     times = pd.to_timedelta(_times_of_day(minute, hour)) + length
     parts = times.components
     minutes, hours = sorted(set(parts.minutes)), sorted(set(parts.hours))
-    keeps_its_days = calendar.split() == ["*"] * 3 or not parts.days.any()
-    if len(minutes) * len(hours) != len(times) or parts.seconds.any() or not keeps_its_days:
+    if len(minutes) * len(hours) != len(times) or parts.seconds.any():
         return None
+    if parts.days.any() and calendar.split() != ["*"] * 3:  # of other days, only those of the week can be moved
+        if calendar.split()[:2] != ["*"] * 2 or parts.days.nunique() > 1 or re.search("[#lL]", calendar):
+            return None
+        weekdays = {(int(day) + parts.days[0]) % 7 for day in croniter.expand(f"0 0 {calendar}")[0][4] if day != "*"}
+        calendar = f"* * {','.join(map(str, sorted(weekdays))) or '*'}"
     return f"{','.join(map(str, minutes))} {'*' if len(hours) == 24 else ','.join(map(str, hours))} {calendar}"

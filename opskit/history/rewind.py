@@ -46,7 +46,7 @@ def rewind(tables: Tables, then: pd.Timestamp, *, lacks_pokes: bool) -> Tables:
     instances_then = _instances_as_they_stood(instances, attempts, tries, runs, tables["tasks"], then)
     runs, instances_then = _runs_as_they_stood(runs, erased, instances, instances_then, attempts, then)
     if lacks_pokes:
-        was_poking = _between_pokes(instances_then, instances, runs, tables["edges"], then)
+        was_poking = _between_pokes(instances_then, instances, runs, tables, then)
         instances_then["state"] = fill(instances_then.state, was_poking, "up_for_reschedule")
     dags = tables["dags"]
     dags = dags[~(dags.first_seen_at > then) | dags.dag_id.isin(runs.dag_id)]
@@ -165,12 +165,17 @@ def _runs_as_they_stood(
 
 
 def _between_pokes(
-    instances: pd.DataFrame, now: pd.DataFrame, runs: pd.DataFrame, edges: pd.DataFrame, then: pd.Timestamp
+    instances: pd.DataFrame, now: pd.DataFrame, runs: pd.DataFrame, tables: Tables, then: pd.Timestamp
 ) -> pd.Series:
-    """The sensors that had long been ready, and of which the source has only a later poke."""
+    """The sensors that had long been ready and free to start, and of which the source has only a later poke."""
     now = now[is_sensor(now) & (now.state != "running") & (now.duration < length_of(ROUTINE))]
     long_ago, sensors = then - length_of(HANDOVER), instances[instances.state == "none"]
     sensors = sensors[among(sensors, now, INSTANCE_KEY) & among(sensors, runs[runs.started_at < long_ago], RUN_KEY)]
+    dags, edges, pools = (tables[name] for name in ("dags", "edges", "pools"))
+    active = instances[instances.state.isin(["queued", "running"])]
+    in_use = active.pool_slots.fillna(1).groupby(active.pool).sum().reindex(pools.pool, fill_value=0).to_numpy(int)
+    full = pools[pools.slots.between(0, in_use).fillna(False)]
+    sensors = sensors[~among(sensors, full, ["pool"]) & ~among(sensors, dags[dags.is_paused], ["dag_id"])]
     needs = sensors[RUN_TASK].merge(edges[edges.kind == "task"])
     undone = instances[~instances.state.isin(DONE_STATES) | (instances.ended_at >= long_ago)]
     unready = needs[among(needs.assign(task_id=needs.upstream_task_id), undone, RUN_TASK)]

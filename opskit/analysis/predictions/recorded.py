@@ -79,10 +79,11 @@ class _Record:
         self.is_last = np.diff(self.instance, append=-1) != 0
         self.since = np.where(self._is_retry, np.roll(self.end, 1), self._ready[self.instance])
         self._is_parked = (is_parked(h, tries) | is_approval(tries)).to_numpy()
-        if h.coverage.lacks_pokes:  # a short poke long after the sensor was ready is the last of many
-            is_last_poke = (self.end - self.start < ROUTINE) & (self._queued - self.since > ROUTINE)
-            self._is_parked = self._is_parked | (is_sensor(tries).to_numpy() & is_last_poke)
+        # A short poke long after the sensor was ready is the last of many, unless a limit held it all that while.
+        is_late_poke = (self.end - self.start < ROUTINE) & (self._queued - self.since > ROUTINE)
+        self._may_have_poked = is_late_poke & is_sensor(tries).to_numpy() & h.coverage.lacks_pokes
         self._leads, self._run_leads = self._unexplained(h, runs, waits)
+        self._is_parked = self._is_parked | (self._may_have_poked & (self._leads > ROUTINE))
 
     def _unexplained(self, h: History, runs: pd.DataFrame, waits: Waits) -> tuple[np.ndarray, np.ndarray]:
         """How long each try took to be queued, and each run to start, less the time that a limit held it."""
@@ -102,7 +103,7 @@ class _Record:
             ended = (self.instance + 1j * self._queued).searchsorted(instance + 1j * of_tasks.until.to_numpy(float))
             is_found = np.append(self.instance, -2)[ended] == instance
             np.add.at(held, ended[is_found], (of_tasks.until - of_tasks.since).to_numpy(float)[is_found])
-        self._handover = _median(leads[(held == 0) & ~self._is_retry & ~self._is_parked])
+        self._handover = _median(leads[(held == 0) & ~self._is_retry & ~self._is_parked & ~self._may_have_poked])
         self._run_handover = _median(run_leads[run_held == 0])
         return _less(leads, held, self._handover), _less(run_leads, run_held, self._run_handover)
 
@@ -145,7 +146,7 @@ class _Record:
             spread = ends.groupby(TASK_KEY).transform("std").fillna(0) + SECOND
             # Where the record cannot tell, a sensor that follows other work is taken to wait for that work's result.
             found[passed] = spread.from_due < np.where(np.isnan(self._parents_done[own]), 2, 0.5) * spread.from_ready
-        return np.asarray(found & (self.end - self.since > ROUTINE))
+        return np.asarray(found & (self.end - self._queued + self._leads > ROUTINE))
 
     def of_runs(self) -> tuple[np.ndarray, ...]:
         """The columns of Recorded from `due` to `fits_graph`."""

@@ -22,9 +22,8 @@ def pauses(h: History) -> Periods:
     versions = stack([h.past_dags, h.dags.assign(replaced_at=h.as_of)]).sort_values(["dag_id", "replaced_at"])
     paused = versions.assign(seen_at=versions.groupby("dag_id").replaced_at.shift())[versions.is_paused]
     # A store sees a pause end up to a sync later.
-    seen_at = np.fmin(
-        floats(paused.seen_at), floats(paused.replaced_at) - LONG_SILENCE * (paused.replaced_at < h.as_of)
-    )
+    still_paused_at = floats(paused.replaced_at) - LONG_SILENCE * (paused.replaced_at < h.as_of)
+    seen_at = np.where(paused.seen_at.isna(), still_paused_at, floats(paused.seen_at))
     found = set()
     for key, dag_id, at in zip(places(paused, h.dags, ["dag_id"]), paused.dag_id, seen_at, strict=True):
         signs = np.append(floats(rows_of(h.attempts, dag_id).queued_at), floats(rows_of(h.runs, dag_id).started_at))
