@@ -89,6 +89,7 @@ BLOCKERS: dict[BlockingState, str] = {
 _IDLE_RUNS = {"queued": "the run is still queued", "running": "no task it needs has been scheduled"}
 _OUTCOMES: dict[Outcome, str] = {
     "skipped": "skipped by a branch",
+    "no_run": "no run created",
     "not_yet_due": "no run yet",
     "tasks_unread": "not all of this DAG's task instances could be read",
     "no_task_rows": "the source has no task records for this run",
@@ -138,8 +139,8 @@ def sla_reason(h: History, result: SlaResult) -> str:
             margin = format_length(result.reached_at - result.deadline)
             why = f": {why_absent(result.absence)}" if result.absence else ""
             return f"{event} {margin} {'late' if result.late_by else 'early'}{why}"
-        case "no_run":
-            return f"no run created: {why_absent(result.absence)}" if result.absence else "no run created"
+        case "no_run" | "not_yet_due" if result.absence:
+            return f"{_OUTCOMES[result.outcome]}: {why_absent(result.absence)}"
         case "unmatched":
             return _matches_nothing(h, target)
         case "several_runs":

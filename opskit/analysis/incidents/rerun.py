@@ -11,14 +11,17 @@ import pandas as pd
 
 from opskit.analysis.findings.checks.absent import MissingRuns
 from opskit.analysis.findings.checks.gaps import Unfilled
+from opskit.analysis.findings.checks.late import Late
 from opskit.analysis.findings.finding import Finding
 from opskit.analysis.incidents.grouping import Outage
 from opskit.analysis.incidents.undone import Blamed, BrokenRuns
 from opskit.analysis.schedules.gaps import Hole
+from opskit.analysis.slas.judge import Remedy, SlaResult
 from opskit.history import History
 from opskit.history.cron import ticks_around
 from opskit.history.frames import read_rows, rows_of
 from opskit.history.schema import Attempt, Dag, Run
+from opskit.scheduler.plan import Signal
 from opskit.support.airflow import commands
 from opskit.support.airflow.clearing import Clearing
 from opskit.support.airflow.releases import release_of
@@ -46,6 +49,10 @@ def to_mend(h: History, finding: Finding) -> list[str]:
             failures = (failure for episode in finding.failing for failure in episode.failures)
             undone = (f for f in failures if not (f.is_cleared or f.recovered_at or f in finding.callers))
             return to_clear(h, (Broken(*failure[:3]) for failure in undone))
+        case Late(until=None, result=SlaResult(remedy=Remedy(subject=Signal(dag_id, run_id)))):
+            # Later runs have passed, so no open failure stands for the one that its deadline needs.
+            failed = rows_of(h.task_instances, dag_id, run_id=run_id, state="failed").task_id.unique()
+            return to_clear(h, (Broken(dag_id, run_id, task_id) for task_id in failed))
         case Unfilled():
             return next(to_fill([finding.holes]))
         case MissingRuns(is_meant=False, dag_id=str(dag_id)):

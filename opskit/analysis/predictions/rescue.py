@@ -45,8 +45,8 @@ def rescue(forecaster: Forecaster, goal: Goal, deadline: float) -> Rescue | None
     obstacle = next((hold for hold in chain_of(at_last.hold) if hold.reason in get_args(Obstacle)), None)
     if not (obstacle and at_once.is_known and at_last.is_known):
         return None
-    # Unpausing is not enough where an earlier run of that DAG has failed too.
-    failed = [key for key in sorted(runs) if key[0] == obstacle.holder.dag_id and key in forecaster.broken]
+    # Unpausing is not enough where a run of that DAG has failed too.
+    failed = [key for key in sorted(runs) if key[0] == obstacle.holder.dag_id]
     if obstacle.reason != "failure" and failed:
         obstacle = obstacle._replace(via=Hold("failure", Signal(*failed[0]), inf))
     spare = deadline - at_once.quantile(_NINE_IN_TEN)

@@ -64,7 +64,7 @@ class Schedules:
     """The schedules of a History's DAGs, checked against the runs that Airflow made."""
 
     def __init__(self, h: History, fleet: Fleet) -> None:
-        self._h, self._dags, self._rows = h, fleet.dags, slices_by_dag(h.runs)
+        self._h, self._fleet, self._dags, self._rows = h, fleet, fleet.dags, slices_by_dag(h.runs)
         self._due, self._logical = instants(h.runs.due_at), instants(h.runs.logical_date)
         self._is_scheduled = (h.runs.run_type == "scheduled").to_numpy() & ~np.isnat(self._due)
         self._since, self._as_of = instant(h.coverage.since), instant(h.as_of)
@@ -109,7 +109,9 @@ class Schedules:
         past = owed[owed <= self._as_of]
         # The first tick after a DAG's start may only open its first data interval.
         latest = past[-1] if len(past) > bool(dag.starts_at and first >= start) else self._as_of
-        is_certain = self.vouches_for(dag_id, absent, is_latest=absent >= min([latest, *announced]))
+        # A DAG with no run yet, whose next one Airflow has planned for later, was not there or not due before.
+        owed_from = announced[0] if len(announced) and not dag.is_paused else latest
+        is_certain = self.vouches_for(dag_id, absent, is_latest=absent >= owed_from)
         # Airflow's own word that it has yet to make a run needs no record before it.
         is_certain |= (absent >= min(announced, default=NEVER)) & self._is_on_record(dag_id)
         if (in_force_since := ticks.in_force_since) is not None:
@@ -125,7 +127,8 @@ class Schedules:
         # Only the present state of a DAG can vouch for a History with no records at all.
         has_any_record = bool(self._first_record) or not coverage.is_rewound
         vouched = (times >= self._since) & self._is_on_record(dag_id)
-        vouched &= is_latest & has_any_record if first is None else times >= first
+        has_existed = ~(times < instant(self._fleet.born_at.get(dag_id)))
+        vouched &= is_latest & has_any_record & has_existed if first is None else times >= first
         for start, end in coverage.gaps:
             vouched &= (times < instant(start)) | (times > instant(end))
         return np.asarray(vouched)

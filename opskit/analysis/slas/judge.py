@@ -110,7 +110,8 @@ def judge(
         found[target] = own.only((own.doubt != "not_covered") | (own.at > instant(fleet.born_at[target.dag_id])))
     results = _verdicts(h, found, milestones)
     _name_blockers(h, results, fleet, chains)
-    _name_absences(h, results, fleet, absences)
+    _doom_the_switched_off(results, fleet, schedules)
+    _name_absences(h, results, fleet, schedules, absences)
     rest = [_about(target) | {"status": "unknown", "outcome": why, "series": -1} for target, why in unusable]
     return stack([results, conform(rest, columns_of(SlaResult))])
 
@@ -189,17 +190,30 @@ def _needs_a_person(chain: Chain, fleet: Fleet) -> bool:
     return chain.is_hopeless or bool(chain.absent_run and chain.absent_run.dag_id in fleet.switched_off)
 
 
-def _name_absences(h: History, results: pd.DataFrame, fleet: Fleet, absences: Absences) -> None:
-    """Why no run had come by each deadline that was missed for want of one."""
-    missed = results[results.status == "missed"]
-    absent = missed[(missed.outcome == "no_run") | (lookup(missed, h.runs, RUN_KEY, "due_at") > missed.deadline)]
+def _doom_the_switched_off(results: pd.DataFrame, fleet: Fleet, schedules: Schedules) -> None:
+    """A run that is due, and that a paused or vanished DAG will not make, puts its deadline at risk."""
+    rows = results[(results.outcome == "not_yet_due") & results.dag_id.isin(fleet.switched_off)]
+    for place, dag_id, counted_from in zip(rows.index, rows.dag_id, rows.counted_from, strict=True):
+        absent = schedules.unscheduled[dag_id]
+        if (absent.due[absent.is_certain & (absent.stand_in < 0)] >= instant(counted_from)).any():
+            results.loc[place, "status"] = "at_risk"
+
+
+def _name_absences(h: History, results: pd.DataFrame, fleet: Fleet, schedules: Schedules, absences: Absences) -> None:
+    """Why no run had come for each deadline that is missed or at risk for want of one."""
+    bad = results[results.status.isin(["missed", "at_risk"])]
+    absent = bad[bad.run_id.isna() | (lookup(bad, h.runs, RUN_KEY, "due_at") > bad.deadline)]
     last_run = h.runs.groupby("dag_id").due_at.max().to_dict()
     at_present = cache(lambda dag_id: absences.at_present(fleet.dags[dag_id]))
-    # What holds a DAG back now says nothing about a run that was missed before its latest.
-    named = [
-        absences.assets_lacking(fleet.dags[dag_id], deadline)
-        if deadline < last_run.get(dag_id, deadline)
-        else at_present(dag_id)
-        for dag_id, deadline in zip(absent.dag_id, absent.deadline, strict=True)
-    ]
+    of_lapse = cache(lambda dag_id, lapse: absences.of_lapse(fleet.dags[dag_id], lapse))
+
+    def why(dag_id: str, counted_from: pd.Timestamp, deadline: pd.Timestamp) -> Absence | None:
+        for lapse in schedules.lapses[dag_id]:
+            if lapse.is_certain and lapse.due[-1] >= counted_from and lapse.due[0] <= deadline:
+                return reason if (reason := of_lapse(dag_id, lapse)).code != "not_on_record" else None
+        # What holds a DAG back now says nothing about a run that was missed before its latest.
+        is_past = deadline < last_run.get(dag_id, deadline)
+        return absences.assets_lacking(fleet.dags[dag_id], deadline) if is_past else at_present(dag_id)
+
+    named = list(map(why, absent.dag_id, absent.counted_from, absent.deadline))
     results["absence"] = pd.Series(named, absent.index, object)

@@ -296,3 +296,23 @@ def test_a_failed_dag_that_is_gone_needs_restoring():
     situation = situation_of(evidence_of(s.history("02:30", SINCE), Sla("etl", finish_by="04:10")))
     impact = [line for incident in situation.incidents for line in item_of(situation, incident).impact]
     assert impact == ["etl misses 15 Jan 04:10 UTC unless this is restored and re-run by 03:39"]
+
+
+LOOSE = Sla("etl", finish_within="2h")
+
+
+def failed_after_a_week(**dag):
+    s = Scenario().dag("etl", None, "extract >> load", **dag)
+    s = daily(s, "02:00", extract=10, load=10).run("02:00", "02:05", "failed")
+    return s.task("extract", "02:00", "02:05", "failed").task("load", state="upstream_failed")
+
+
+def test_a_failed_run_of_a_paused_dag_needs_both_deeds():
+    situation = situation_of(evidence_of(failed_after_a_week(is_paused=True).history("02:30", SINCE), LOOSE))
+    assert "unless this is unpaused and re-run by" in item_of(situation, situation.still_open[0]).as_text()
+
+
+def test_a_deadline_that_needs_a_rerun_has_its_command_after_later_runs_have_passed():
+    s = failed_after_a_week().run("02:10", "02:30").task("extract", "02:10", "02:20").task("load", "02:20", "02:30")
+    late = opskit.incidents(s.history("02:35", SINCE), LOOSE).query("kind == 'at_risk'").iloc[0]
+    assert list(late.rerun) == ["airflow dags clear etl --run-id scheduled__01-15T02:00 --only-failed"]

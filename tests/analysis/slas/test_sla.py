@@ -327,3 +327,42 @@ def test_a_dag_owes_no_time_of_day_from_before_it_existed(schedule, run_type, si
     rows = opskit.sla_status(h, Sla("mart", finish_by="06:00"))
     unknown = 0 if sign in ("store", "first version") else 3
     assert list(rows.status) == ["unknown"] * unknown + ["met", "pending"]
+
+
+@pytest.mark.parametrize("schedule", ["Asset", None, "0 3 * * *"])
+@pytest.mark.parametrize("since", ["2026-01-01 00:00", "2026-01-14 12:00"])
+def test_a_new_dag_that_has_yet_to_run_has_missed_nothing(schedule, since):
+    next_due_at = at("2026-01-16 03:00") if schedule == "0 3 * * *" else None
+    s = Scenario().dag("old", None).simple_run("19:00")
+    h = s.dag("new", schedule, first_seen_at=at("19:50"), next_due_at=next_due_at).history("20:00", since)
+    assert opskit.findings(h, Sla("new", finish_by="06:00")).empty
+    assert list(opskit.sla_status(h, Sla("new", finish_by="06:00")).status) == ["pending"]
+
+
+def test_nor_has_one_whose_first_interval_has_only_opened():
+    s = Scenario().dag("old", None).simple_run("19:00")
+    s.dag("new", "0 3 * * *", starts_at=at("2026-01-14 12:00"), next_due_at=at("2026-01-16 03:00"))
+    assert opskit.findings(s.history("20:00", "00:00")).empty
+
+
+@pytest.mark.parametrize("promise", [{"finish_by": "06:00"}, {"finish_within": "4h"}])
+def test_a_run_that_a_paused_dag_will_not_make_is_at_risk_once_it_is_due(promise):
+    s = Scenario().dag("etl", "0 2 * * *", is_paused=True).simple_run("2026-01-14 02:00")
+    before, after = (opskit.sla_status(s.history(now), Sla("etl", **promise)).iloc[-1] for now in ("01:00", "02:30"))
+    assert before.status != "at_risk"
+    assert (after.status, after.reason) == ("at_risk", "no run yet: the DAG is paused")
+
+
+@pytest.mark.parametrize(("started", "is_open"), [("02:00", True), ("04:20", False)])
+def test_redoing_old_work_does_not_open_its_miss_again(started, is_open):
+    s = Scenario().dag("etl", None).run("02:00", started_at=started).task("load", started).simple_run("03:00")
+    [miss] = (
+        opskit.findings(s.history("04:25"), Sla("etl", finish_within="30m")).query("kind == 'sla_miss'").itertuples()
+    )
+    assert (miss.severity == "critical") == is_open
+
+
+def test_a_deadline_without_a_run_says_what_kept_the_run_away():
+    s = Scenario().dag("etl", "0 * * * *", max_active_runs=1).simple_run("01:00").run("02:00").task("load", "02:00")
+    rows = opskit.sla_status(s.history("03:40", "00:30"), Sla("etl", finish_within="30m"))
+    assert rows.reason.iloc[-1] == "no run created: the DAG was at its limit of 1 active"

@@ -12,7 +12,8 @@ import pandas as pd
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.findings.finding import Finding, Kind, Period
 from opskit.analysis.slas.judge import SlaResult
-from opskit.history.frames import read_rows
+from opskit.history.frames import lookup, read_rows
+from opskit.history.schema import RUN_KEY
 
 SLA_MISS = Kind(
     "sla_miss",
@@ -76,8 +77,11 @@ def check(evidence: Evidence, period: Period) -> Iterator[Late]:
     for row in read_rows(results[results.status == "at_risk"].drop_duplicates("series"), SlaResult):
         yield Late.of([Miss(row, None)], now)
 
-    # A miss that will never land is over once a later run of the same SLA has.
-    until = results.reached_at.fillna(results.groupby("series").reached_at.bfill().mask(results.run_is_open))
+    # A miss is over once a later run of the same SLA has landed, unless its own was under way then and still is.
+    # So a re-run or a backfill of old work does not open it again.
+    overtaken_at, runs = results.groupby("series").reached_at.bfill(), evidence.h.runs
+    begun = lookup(results, runs.assign(begun=runs.started_at.fillna(runs.queued_at)), RUN_KEY, "begun")
+    until = results.reached_at.fillna(overtaken_at.mask(results.run_is_open & (begun <= overtaken_at)))
     is_listed = (results.status == "missed") & ~(until < period.since)
     groups = defaultdict(list)
     for row, end in zip(read_rows(results[is_listed], SlaResult), until[is_listed], strict=True):
