@@ -1,6 +1,7 @@
 """Starting and stopping the lab's servers. State lives in $OPSKIT_LAB, by default in the temporary folder."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -32,8 +33,11 @@ def wait_for(what, check, seconds=180, ignoring=()):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """From below the range that the system hands out, where a connection could take it before its server has."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := 12_000 + secrets.randbelow(20_000)))
+            return port
 
 
 class Daemon:
