@@ -160,7 +160,9 @@ def suspended(processes):
 
 def test_a_worker(lab):
     family = lab.airflow.workers["scheduler"].process.children(recursive=True)
-    with suspended([process for process in family if "worker -- LocalExecutor" in " ".join(process.cmdline())]):
+    # A task's process that has just ended has no command line left.
+    titles = {process: " ".join(process.as_dict(["cmdline"])["cmdline"] or ()) for process in family}
+    with suspended([process for process, title in titles.items() if "worker -- LocalExecutor" in title]):
         lab.start("plain", "no_worker", 0, until=["queued"])
         wait = lab.waiting("plain", "worker")
     lab.check_afterwards([wait], "url")
