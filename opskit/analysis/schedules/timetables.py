@@ -31,6 +31,11 @@ class Unscheduled:
     is_certain: np.ndarray
     stand_in: np.ndarray
 
+    @property
+    def owed(self) -> np.ndarray:
+        """The due times that certainly called for a run, and that no other run has made up for."""
+        return np.asarray(self.due[self.is_certain & (self.stand_in < 0)])
+
 
 @dataclass(frozen=True, eq=False)
 class Lapse:

@@ -75,8 +75,7 @@ def _never_made(h: History, dag: Dag, schedules: Schedules, milestones: Mileston
     """When the runs that were owed were due. One that a what-if has yet to trigger may still come, for a day."""
     if not _is_timed(dag) and (lost := milestones.lost.get(dag.dag_id)) is not None:
         return np.asarray(lost[lost < instant(h.as_of - ONE_DAY)])
-    absent = schedules.unscheduled[dag.dag_id]
-    return np.asarray(absent.due[absent.is_certain & (absent.stand_in < 0)])
+    return schedules.unscheduled[dag.dag_id].owed
 
 
 def _from_due_times(target: Target, milestones: Milestones, runs: np.ndarray, owed: np.ndarray) -> Deadlines:

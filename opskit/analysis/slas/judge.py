@@ -194,8 +194,7 @@ def _doom_the_switched_off(results: pd.DataFrame, fleet: Fleet, schedules: Sched
     """A run that is due, and that a paused or vanished DAG will not make, puts its deadline at risk."""
     rows = results[(results.outcome == "not_yet_due") & results.dag_id.isin(fleet.switched_off)]
     for place, dag_id, counted_from in zip(rows.index, rows.dag_id, rows.counted_from, strict=True):
-        absent = schedules.unscheduled[dag_id]
-        if (absent.due[absent.is_certain & (absent.stand_in < 0)] >= instant(counted_from)).any():
+        if (schedules.unscheduled[dag_id].owed >= instant(counted_from)).any():
             results.loc[place, "status"] = "at_risk"
 
 
