@@ -6,6 +6,7 @@ from markupsafe import Markup
 
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.facts.gaps import stretches
+from opskit.analysis.findings.checks.platform import Unhealthy, Unimportable
 from opskit.analysis.findings.finding import Period
 from opskit.analysis.incidents.grouping import Incident
 from opskit.analysis.incidents.places import Place, incidents_at, places_in
@@ -42,6 +43,9 @@ def item_with_a_way_in(situation: Situation, incident: Incident, item: Item, ope
     shown = Markup(item_html(item.with_commands()))
     places = places_in(situation.evidence, incident)
     place = next((one for one in places if situation.dags is None or one.dag_id in situation.dags), None)
+    if not place and isinstance(incident.head, Unimportable | Unhealthy):
+        words = "Show the traceback" if isinstance(incident.head, Unimportable) else "Show the platform"
+        return tag("div", shown, tag("button", words, sets={"tab": "Platform"}), class_="item")
     if not place:
         return tag("div", shown, class_="item")
     words = "Show the run" if place.run_id else "Show the due time" if place.due_at else "Show the DAG"

@@ -105,3 +105,10 @@ def test_a_pass_of_a_loop_has_one_name_and_opens_at_a_click():
     choose(explorer, **marks(explorer)[-1])
     assert "load [pass 2], try 1" in shown(explorer)
     assert str(first) not in shown(explorer)
+
+
+def test_a_broken_file_leads_to_its_traceback():
+    broken = [{"file": "a.py", "error": "KeyError: 0", "traceback": "line 7, in load"}]
+    overview = opskit.explore_overview(Scenario().dag().simple_run("02:00").history("03:00", import_errors=broken))
+    assert "Show the traceback" in shown(overview) and "line 7" not in shown(overview)
+    assert "line 7, in load" in shown(choose(overview, tab="Platform"))
