@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from opskit.history import History
-from opskit.history.frames import read_rows, rows_of
+from opskit.history.frames import read_rows
 from opskit.history.instants import instant
 from opskit.history.schema import BrokenFile, Dag
 from opskit.history.silences import AlertTarget, split_owners
+from opskit.support.groups import grouped
 
 _PARSED_WITHIN = pd.Timedelta(minutes=10)
 
@@ -32,8 +33,12 @@ class Fleet:
 
     def every_owner(self, dag_id: str) -> tuple[str, ...]:
         """The DAG's, and those of any of its tasks."""
-        of_tasks = rows_of(self._h.tasks, dag_id).owner.dropna().unique()
-        return tuple(dict.fromkeys([*self.owners(dag_id), *(name for o in of_tasks for name in split_owners(o))]))
+        of_tasks = [name for owner in self._task_owners_by_dag.get(dag_id, ()) for name in split_owners(owner)]
+        return tuple(dict.fromkeys([*self.owners(dag_id), *of_tasks]))
+
+    @cached_property
+    def _task_owners_by_dag(self) -> dict[str | None, list[str]]:
+        return grouped(dict.fromkeys((dag_id, owner) for (dag_id, _), owner in self._task_owners.items()))
 
     @cached_property
     def _task_owners(self) -> dict[tuple[str | None, str | None], str]:
