@@ -22,7 +22,7 @@ lab: $(INSTALLED) ## Open JupyterLab on the notebooks
 test: $(READY) ## The quick tests
 	$(BIN)/pytest -q -n 2
 
-test-live: $(READY) ## The tests on real Airflow 2 and 3, and a soak of 250 polls
+test-live: $(READY) ## The tests on a real Airflow 3, and a soak of 250 polls
 	$(BIN)/pytest -q -m "live and not slow"
 
 test-full: test test-lowest ## Every test, the slowest and a soak of 2,000 polls included

@@ -41,6 +41,7 @@ def recovered(**options):
     return Scenario().dag().simple_run("02:00", state="failed").simple_run("03:00").history("03:30", **options)
 
 
+@pytest.mark.slow
 def test_a_pause_and_the_catching_up_after_it_are_one_message(mailbox):
     Path("opskit.toml").write_text(SLA)
 
@@ -70,6 +71,7 @@ def test_the_same_alert_is_delivered_once_even_by_checks_at_once(mailbox):
     assert len(mailbox.messages) == 1
 
 
+@pytest.mark.slow
 def test_sixteen_failing_hours_are_one_thread(mailbox):
     Path("opskit.toml").write_text(SLA)
     s = Scenario().dag("etl", "0 * * * *")
@@ -206,6 +208,7 @@ def test_a_dry_run_sends_and_remembers_nothing(mailbox):
     assert len(mailbox.messages) == 1
 
 
+@pytest.mark.slow
 def test_a_refusal_by_slack_is_a_non_zero_exit(slack, fake, monkeypatch, capsys):
     monkeypatch.setenv("OPSKIT_SOURCE", fake.url)
     slack.trouble = [Reply(400, "invalid_blocks")]

@@ -196,6 +196,7 @@ def test_a_gap_leaves_a_pager_that_takes_only_what_is_critical(pager, monkeypatc
     assert pager.actions == ["trigger", "resolve"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("catchup", "passing"), [(False, "Recovered"), pytest.param(True, "Gap remains", marks=pytest.mark.slow)]
 )

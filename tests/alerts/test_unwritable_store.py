@@ -133,6 +133,7 @@ def test_with_no_disk_at_all_it_sends_what_is_new_and_says_that_it_cannot_rememb
     ]
 
 
+@pytest.mark.slow
 def test_a_process_that_keeps_checking_repeats_nothing_and_saves_its_memory_later(db, unwritable):
     state_store = AlertStateStore()
     with unwritable(), no_local_copy():

@@ -100,6 +100,7 @@ def test_a_notebook_that_hangs_is_stopped_and_its_readers_are_told(mailbox, caps
     assert "did not finish within 2 s" in part(mailbox.messages[0], "plain")
 
 
+@pytest.mark.slow
 def test_a_section_added_after_publish_is_told_to_whoever_runs_the_report(caplog):
     late = 'r = opskit.Report(opskit.load("demo", days=1), headline="Mine"); r.publish([]); r.add("Costs", "late")'
     kernel = {"kernelspec": {"name": "python3", "language": "python", "display_name": "Python"}}

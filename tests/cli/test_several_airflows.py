@@ -76,6 +76,7 @@ def test_a_team_is_found_in_whichever_airflow_has_it(dbs, capsys):
     assert "Did you mean 'finance'?" in run(capsys, "status --owner finanse")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["", 'store = "store"\n'])
 def test_the_same_dag_in_two_shares_no_page_or_acknowledgement(store, dbs, pager, capsys):
     settings(store + BOTH)
@@ -92,6 +93,7 @@ def test_the_same_dag_in_two_shares_no_page_or_acknowledgement(store, dbs, pager
     assert pages(pager) == ["New: [old] etl.load"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["", 'store = "store"\n'])
 @pytest.mark.parametrize("after", ['source = "old.db"\n[airflow.new]\nsource = "new.db"\n', BOTH])
 def test_a_store_and_its_open_pages_carry_over_when_a_second_airflow_is_added(store, after, dbs, pager):
@@ -146,6 +148,7 @@ def test_one_that_is_down_is_an_incident_beside_the_others(dbs, pager, mailbox, 
     assert "[new] opskit cannot read Airflow" in part(email, "plain") and "[old] etl" in part(email, "plain")
 
 
+@pytest.mark.slow
 def test_one_that_is_slow_delays_no_other_and_is_then_alerted(dbs, pager, monkeypatch):
     old, new = dbs
     for db in dbs:
@@ -193,6 +196,7 @@ def test_status_shows_the_others_while_one_is_slow(dbs, capsys, monkeypatch):
     assert text.index("\n[new] etl") < text.index("\n[old] etl") and text.count("\n[new] etl") == 1
 
 
+@pytest.mark.slow
 def test_a_rule_applies_where_it_fits_or_where_it_says_and_a_typo_is_told(dbs, pager, capsys):
     rules = (
         '[[sla]]\ndag = "only_old"\nmax_duration = "1h"\n[[sla]]\ndag = "etl"\nairflow = "new"\nmax_duration = "2h"\n'

@@ -21,6 +21,7 @@ def wait(monkeypatch, mailbox):
     return lambda minutes: clock.append(clock[-1] + pd.Timedelta(minutes=minutes))
 
 
+@pytest.mark.slow
 def test_a_check_that_has_stopped_is_said_and_is_no_alert_of_its_own(wait, mailbox, monkeypatch, capsys):
     monkeypatch.setenv("OPSKIT_STORE", "store")
     assert main(["status"]) == 0  # no check has used the store

@@ -97,6 +97,7 @@ def test_a_moment_outside_the_history_is_refused(company):
         company.at("2027-01-01")
 
 
+@pytest.mark.slow
 @given(st.integers(1, 5 * 24 * 60))
 def test_replay_holds_nothing_from_later(company, ago):
     then = company.as_of - minutes(ago)

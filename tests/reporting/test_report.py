@@ -62,6 +62,7 @@ def test_the_email_is_plain_enough_for_any_client(company, mailbox):
         assert words.lower() in text.lower()
 
 
+@pytest.mark.slow
 def test_a_large_fleet_in_trouble_stays_under_the_clipping_size():
     s = Scenario()
     for number in range(500):
@@ -140,6 +141,7 @@ def test_who_gets_it(mailbox, monkeypatch, to, in_jupyterlab, sent):
     assert len(mailbox.messages) == sent
 
 
+@pytest.mark.slow
 def test_a_calendar_day_is_reported_as_it_ended(monkeypatch):
     monkeypatch.setenv("OPSKIT_TIMEZONE", "Asia/Tokyo")
     report = opskit.Report.daily("demo", "yesterday")

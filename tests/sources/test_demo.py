@@ -52,6 +52,7 @@ def test_retries_hold(company):
     assert (tries.try_number <= tries.max_tries + 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("now", ["2026-03-18 00:00", "2026-07-04 05:01", "2026-11-29 23:59"])
 def test_the_trouble_is_there_at_any_hour(now):
     h = demo.history(at(now))

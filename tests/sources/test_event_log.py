@@ -52,6 +52,7 @@ def test_the_scheduler_and_older_pages_log_a_pause_as_a_list_of_pairs(value, act
     assert tables_of([logged])["actions"][["action", "user"]].to_numpy().tolist() == [[action, "scheduler"]]
 
 
+@pytest.mark.slow
 def test_a_quiet_poll_keeps_a_pause_that_is_over_and_an_executors_masked_report(serve, monkeypatch):
     fake = serve()
     monkeypatch.setenv("OPSKIT_STORE", "store")
@@ -88,6 +89,7 @@ def test_the_database_log_is_read_if_it_can_be():
     assert h.at(ago(0.7)).actions.empty
 
 
+@pytest.mark.slow
 def test_a_store_keeps_each_action_once_or_else_the_note(fake, monkeypatch):
     monkeypatch.setenv("OPSKIT_STORE", "store")
     fake.grow(2, open_runs=1, failures=0)

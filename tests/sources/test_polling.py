@@ -60,6 +60,7 @@ def test_the_first_run_of_a_version_shows_a_graph_that_was_edited_in_place(fake)
     assert list(opskit.load().tasks.query("retries == 9").dag_id) == ["dag_000"]
 
 
+@pytest.mark.slow
 def test_one_dags_fault_blinds_only_that_dag_and_its_tries_are_asked_for_again(fake, monkeypatch):
     fake.grow(6, open_runs=6, failures=0)
     retried(fake, "dag_002")["try_number"] = 1

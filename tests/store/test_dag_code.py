@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import opskit
 from tests.helpers.airflow_db import AirflowDb, ago
@@ -11,6 +12,7 @@ from tests.helpers.web import Reply
 CODE = 'with DAG("{dag_id}"):\n    Op(task_id="{task_id}", table="orders", password="hunter2hunter2")\n'
 
 
+@pytest.mark.slow
 def test_over_rest_code_is_read_when_a_run_moves_and_again_after_a_failure(fake, monkeypatch):
     monkeypatch.setenv("OPSKIT_STORE", "store")
     fake.grow(2, open_runs=1, failures=0)

@@ -111,6 +111,7 @@ def test_a_store_beyond_mending_says_what_to_do(db, store):
         opskit.load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flips", [2, pytest.param(150, marks=pytest.mark.slow)])
 def test_no_harm_to_a_log_or_the_manifest_changes_a_row_or_stops_a_sync(db, store, flips):
     chance, before = Random(flips), opskit.load(store)

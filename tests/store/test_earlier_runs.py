@@ -39,6 +39,7 @@ def spans(h):
     return list(zip((MIDNIGHT - found.first_due_at).dt.days, found.runs, strict=True))
 
 
+@pytest.mark.slow
 def test_an_old_gap_stays_until_it_is_filled(kept, monkeypatch):
     db, failed = kept
     whole, parts, read_tasks = opskit.gaps(opskit.load(days=70)).query("matters"), [], earlier.read_tasks
@@ -61,6 +62,7 @@ def test_an_old_gap_stays_until_it_is_filled(kept, monkeypatch):
     assert spans(h.at(ago(0.5))) == [(50, 1), (40, 1), (31, 2)]
 
 
+@pytest.mark.slow
 def test_db_clean_makes_no_gap_and_ends_none(kept):
     kept[0].clean(day(10))
     h = opskit.load(days=70)

@@ -39,6 +39,7 @@ def ask(monkeypatch, tmp_path):
     return ask
 
 
+@pytest.mark.slow
 def test_no_command_reads_a_log_that_another_has(serve, monkeypatch):
     fake = serve()
     monkeypatch.setenv("OPSKIT_SOURCE", fake.url)

@@ -120,6 +120,7 @@ def test_the_lock_of_a_killed_holder_lapses(s3, monkeypatch):
     assert count_up() == 1
 
 
+@pytest.mark.slow
 def test_a_holder_that_slept_through_a_takeover_writes_nothing(s3, monkeypatch):
     monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.5)
     monkeypatch.setattr(lease.Lease, "_keep_renewing", lambda self: None)

@@ -29,6 +29,7 @@ def test_a_pool_has_a_past_row_only_when_its_size_changed(clock):
     assert saved.at(first).past_pools.empty
 
 
+@pytest.mark.slow
 def test_a_pools_flag_is_a_change_but_neither_a_new_column_nor_a_failed_reading_is(serve):
     fake = serve()
     pool = fake.replies["/pools"]["pools"][0]
@@ -92,6 +93,7 @@ def test_a_past_day_after_the_last_sync_is_not_healthy(evening, clock):
     assert yesterday(clock, evening).verdict.level == "unknown"
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_was_down_is_so_at_that_moment(serve, clock):
     fake = serve()
     scheduler = fake.replies["/monitor/health"]["scheduler"]

@@ -128,6 +128,7 @@ def test_over_rest_airflows_own_clock_says_what_has_changed(fake, clock):
     assert_agrees(opskit.load(fake.url), read_directly(fake.url))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hours", "words"), [(1, "1 h ahead of"), (-3, "3 h behind"), (400 * DAY, "ahead of")])
 def test_a_wrong_clock_is_named_and_what_is_due_is_judged_by_airflows(serve, clock, hours, words):
     fake = serve()
@@ -161,6 +162,7 @@ def test_a_comparison_that_fails_is_a_blind_spot(serve):
     assert [spot.table for spot in opskit.load(fake.url).coverage.blind_spots] == ["kept_history"]
 
 
+@pytest.mark.slow
 def test_sync_since_reads_its_span_again_and_a_plain_sync_reads_nothing(capsys):
     db = AirflowDb().dag()
     for days in (100, 50, 1):
@@ -173,6 +175,7 @@ def test_sync_since_reads_its_span_again_and_a_plain_sync_reads_nothing(capsys):
     assert_same(opskit.load(days=120), read_directly(days=120), ["runs", "task_instances"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("path", "table"), [("/berlin_daily/details", "dag_details"), ("/assets", "edges")])
 def test_a_part_of_a_graph_that_failed_is_read_again_and_is_no_change(serve, path, table, is_first):

@@ -28,6 +28,7 @@ from tests.store.faults import read_directly
 DAY = 24
 
 
+@pytest.mark.slow
 def test_it_answers_as_the_source_does_and_polls_with_get(fake, store):
     first = opskit.load(fake.url)
     fake.requests.clear()
@@ -141,6 +142,7 @@ def test_past_graphs_pauses_and_vanished_dags(store):
     assert len(h.past_dags) == 2
 
 
+@pytest.mark.slow
 def test_an_import_error_is_not_dated_from_the_sync_after_one_that_could_not_see_it(serve, store):
     fake = serve()
     errors = fake.replies["/importErrors"]["import_errors"]
@@ -319,6 +321,7 @@ def test_a_damaged_store_is_refused(sample, files, damage):
         opskit.load(sample)
 
 
+@pytest.mark.slow
 def test_a_dag_that_is_hidden_for_a_while_loses_nothing(serve, store):
     fake = serve()
     opskit.load(fake.url)
@@ -363,6 +366,7 @@ def test_an_unreadable_table_hides_no_missed_run_and_is_read_once_it_can_be(stor
     assert_same(h, read_directly(db.path), RUN_TABLES)
 
 
+@pytest.mark.slow
 def test_task_rows_that_cannot_be_read_for_a_while_are_not_taken_for_deleted(store):
     db = AirflowDb().dag().dag("other")
     db.run(ago(1), "running")

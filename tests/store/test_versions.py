@@ -104,6 +104,7 @@ def test_a_broken_store_is_read_and_then_mended_whole(monkeypatch):
     assert versions.is_protected(DeltaTable(memory.uri("manifest")))
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_mending_loses_nothing(monkeypatch):
     break_the_lake()
     shutil.copytree("lake", "broken")

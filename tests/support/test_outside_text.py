@@ -59,6 +59,7 @@ def halves_everywhere(serve, monkeypatch):
     monkeypatch.setenv("OPSKIT_STORE", "store")
 
 
+@pytest.mark.slow
 def test_the_commands_work_despite_lone_surrogates(halves_everywhere, slack, capsys):
     assert [main([command]) for command in ("sync", "status", "check")] == [0, 1, 0]
     assert f"cannot read {SPELLED_OUT}.csv" in capsys.readouterr().out

@@ -91,6 +91,7 @@ def test_no_secret_reaches_anything_that_any_command_writes(serve, slack, monkey
     assert not any(MARKER.encode() in content for content in files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["reply", "incident file"])
 def test_input_past_a_limit_is_refused_under_a_memory_cap(serve, what):
     fake, zeros = serve(), bytes(10_000_000)
@@ -115,6 +116,7 @@ opskit.load({fake.url if what == "reply" else "x.opskit"!r})"""
     assert re.search(r"SourceError: .*(over 200 MB|opens at most 500,000,000)", error), error
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_notebook_stops_a_load_that_the_server_never_answers(serve):
     fake, release = serve(), threading.Event()
     fake.fault = lambda request: release.wait() if "taskInstances" in request.path else None

@@ -51,12 +51,14 @@ def test_what_needs_a_person_comes_before_the_grid(overview):
     assert text.index("KeyError: 'broken'") < text.index("Each DAG's latest runs")
 
 
+@pytest.mark.slow
 def test_a_gap_shows_the_failure_that_left_it_and_who_went_ahead(incident_of):
     explorer = incident_of("inventory_snapshot", "gap")
     assert "load_counts, try" in shown(choose(explorer, tab="First failure"))
     assert "Went ahead without it: restock_planner" in shown(choose(explorer, tab="Who is affected"))
 
 
+@pytest.mark.slow
 def test_a_late_run_keeps_its_cause_now_in_a_replay_and_in_its_summary(incident_of):
     explorer = incident_of("returns_report", "sla_miss")
     held = "pool warehouse (held by rebuild_order_history)"
@@ -77,6 +79,7 @@ def test_a_tables_commands_are_shown_whole(company):
     assert "<pre" not in gaps.drop(columns="rerun")._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_bar_opens_its_own_try_and_a_waiting_task_says_why():
     s = Scenario().dag("etl", None, "a >> b >> c").define("a", retries=1).run("02:00")
     s.task("a", "02:00", "02:05", "failed").task("a", "02:10", "02:15").task("b", state="scheduled").task("c")
@@ -118,6 +121,7 @@ def on_the_gap():
     )
 
 
+@pytest.mark.slow
 def test_accepting_for_good_takes_two_steps_and_travels_with_the_file():
     explorer = on_the_gap()
     for action, refusal in (("ack", "Say for how long"), ("accept", "Choose Accept for good first")):
@@ -166,6 +170,7 @@ def test_the_report_has_every_count_each_team_and_the_long_waits(company):
     assert (exported.columns, sum(float(row[0]) for row in exported.rows)) == (["waited (minutes)"], 435)
 
 
+@pytest.mark.slow
 def test_exported_lengths_are_numbers(company):
     rows = list(csv.DictReader((opskit.explore_review(company).export() / "slowdowns.csv").open(encoding="utf-8-sig")))
     assert float(rows[0]["now (minutes)"]) > float(rows[0]["usual (minutes)"]) > 0

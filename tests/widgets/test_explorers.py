@@ -66,6 +66,7 @@ def test_any_steps_end_on_the_page_of_a_fresh_explorer(name, tmp_path):
     assert explorer.parts() == walk.fresh(explorer).parts()
 
 
+@pytest.mark.slow
 def test_a_failed_refresh_is_shown_until_one_succeeds(tmp_path):
     walk.set_clock(tmp_path, walk.START)
     explorer = walk.explore("dag", tmp_path)

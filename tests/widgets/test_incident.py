@@ -57,6 +57,7 @@ def test_a_time_that_cannot_be_is_refused(text):
         parse_moment(text, "UTC", at("03:00"))
 
 
+@pytest.mark.slow
 def test_a_replay_shows_nothing_from_later(explorer_of):
     explorer = choose(explorer_of("orders_etl"), tab="What to re-run")
     assert "never made good" in shown(explorer)
@@ -66,6 +67,7 @@ def test_a_replay_shows_nothing_from_later(explorer_of):
         assert "recovered" not in text.lower() and "15 Mar" not in text, tab
 
 
+@pytest.mark.slow
 def test_the_slider_steps_through_the_events(explorer_of):
     explorer = explorer_of("orders_etl")
     before, first, second, *_, now = slider_steps(explorer)
@@ -75,6 +77,7 @@ def test_the_slider_steps_through_the_events(explorer_of):
     assert "outside this History" in alerts(choose(explorer, moment="2020-01-01"))[0]
 
 
+@pytest.mark.slow
 def test_a_moment_that_does_not_show_the_incident_is_not_called_quiet(explorer_of):
     explorer = explorer_of("")
     choose(explorer, choice=next(name for name in incidents(explorer) if "import_error" in name), moment="18 Mar 09:00")
@@ -104,6 +107,7 @@ def test_a_file_that_was_cut_short_says_so(explorer_of):
     assert "Load the whole file" in alerts(opskit.explore_incident(part))[0]
 
 
+@pytest.mark.slow
 def test_a_file_has_the_authors_slas_every_try_and_the_diff(company, monkeypatch):
     monkeypatch.setattr("opskit.widgets.incident.code_diff", lambda h, incident: h.logs.remote and "+ a new line")
     author = opskit.explore_incident(company, "orders_etl")

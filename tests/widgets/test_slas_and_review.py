@@ -88,6 +88,7 @@ def test_a_manual_run_does_not_set_the_on_time_rate():
     assert (row.on_time, row.deadlines, row.manual_runs) == (1, 2, 1)
 
 
+@pytest.mark.slow
 def test_the_csv_is_the_table_on_screen(company):
     explorer = choose(opskit.explore_review(company.relabelled(timezone="Asia/Tokyo")), tab="Slowdowns")
     content = (explorer.export() / "slowdowns.csv").read_bytes()
@@ -151,6 +152,7 @@ def test_deadlines_at_risk_are_listed_with_when_to_act(company):
     assert re.search(r"sessions 02:00 03:\d\d \(03:\d\d to 03:\d\d\)", shown(choose(explorer, tab="Running now")))
 
 
+@pytest.mark.slow
 def test_a_large_history_is_replayed_for_its_gains_only_when_asked(company, monkeypatch):
     monkeypatch.setattr("opskit.widgets.review._MOST_REPLAYED_UNASKED", 100)
     explorer = choose(opskit.explore_review(company, days=2), tab="Best fixes")

@@ -175,6 +175,7 @@ def random_run(chance):
     return s
 
 
+@pytest.mark.slow
 @given(st.integers(), st.booleans(), st.floats(0.02, 1.5))
 def test_the_breakdown_adds_up_exactly(seed, keep_tries, share):
     h = random_run(Random(seed)).history("23:00", keep_tries=keep_tries)

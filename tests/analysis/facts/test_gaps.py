@@ -198,6 +198,7 @@ def test_a_wrong_setting_is_refused(text, error):
         read_settings()
 
 
+@pytest.mark.slow
 def test_the_demo_has_a_gap_that_a_downstream_dag_went_ahead_of(company):
     [summary] = opskit.findings(company).query("kind == 'gap'").summary
     assert summary.startswith("inventory_snapshot has a gap")

@@ -133,6 +133,7 @@ def test_a_count_that_the_look_back_cut_short_is_not_given_as_exact():
     assert opskit.findings(h).summary.item().startswith("etl missed at least 25,00")
 
 
+@pytest.mark.slow
 def test_a_reader_that_stops_early_gets_no_traceback(monkeypatch):
     monkeypatch.setenv("OPSKIT_SOURCE", "demo")
     command = [sys.executable, "-m", "opskit", "status"]

@@ -8,6 +8,7 @@ from tests.helpers.fleet import fleet, noisy
 from tests.helpers.scenario import Scenario, at, minutes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("days", [15, 40])
 def test_slowdowns_are_found_and_healthy_tasks_left_alone(days):
     found, dated = accuracy.slowdowns_found(days - 5)

@@ -134,6 +134,7 @@ def test_with_nothing_changed_a_messy_fleet_is_as_it_was(tmp_path):
         assert (real.ended_at - played.ended_at)[real.started_at.notna()].abs().max() < minutes(0.1)
 
 
+@pytest.mark.slow
 def test_every_analysis_and_chart_takes_the_result_and_says_that_it_is_simulated(company, tmp_path):
     week = company.within(Window(company.as_of - pd.Timedelta(days=5)))
     then = opskit.what_if(week, pools={"warehouse": 8}, shift={"orders_etl": "-30m"})
@@ -205,6 +206,7 @@ def test_a_fix_has_the_gain_that_a_replay_shows(h):
     assert (fix.problem, fix.gain) == ("waits for a pool", "1 more slot in warehouse would have saved 4 of 8 misses.")
 
 
+@pytest.mark.slow
 def test_each_kind_of_fix_has_a_gain(company):
     gains = opskit.review(company).fixes().set_index("task_id").gain
     assert gains["parse"] == "Passing first time would have saved 2 of 2 misses."
@@ -237,6 +239,7 @@ def test_a_run_that_a_what_if_never_triggers_still_owes_its_deadline(h, promise)
     assert set(rows.status) == {"missed"} and len(rows) >= 8 and rows.run_id.isna().all()
 
 
+@pytest.mark.slow
 def test_a_later_start_with_nothing_in_its_way_never_saves_a_deadline():
     chance, s = random.Random(1), Scenario().dag("etl", "0 2 * * *")
     for day in DAYS:

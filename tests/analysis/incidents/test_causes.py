@@ -42,6 +42,7 @@ def outage(now, dags=120):
     )
 
 
+@pytest.mark.slow
 def test_an_outage_is_one_incident_that_leads_with_its_error_for_about_one_log_a_dag():
     h = outage("04:00")
     first, *unrelated = opskit.incidents(h).sort_values("since").itertuples()

@@ -172,6 +172,7 @@ def test_review_compares_periods_with_counts():
     assert review.deadlines().finish_within.item() == minutes(90)  # the limit: three times the median and an hour
 
 
+@pytest.mark.slow
 def test_the_best_fixes_in_the_demo(company):
     review = opskit.review(company)
     fixes = review.fixes()
@@ -195,6 +196,7 @@ def test_status_exits_by_health(monkeypatch, capsys, fake):
     assert main(["status", "--dags", "five_tasks"]) == 2
 
 
+@pytest.mark.slow
 def test_explain_prints_the_answer(monkeypatch, capsys):
     monkeypatch.setenv("OPSKIT_SOURCE", "demo")
     assert main(["explain", "customer_profiles", "--days", "5"]) == 0
