@@ -119,10 +119,7 @@ def is_out_of_character(worked_before: np.ndarray, due: pd.DatetimeIndex, age: p
     """Whether the idle runs that follow `worked_before` are more than the task's own record explains."""
     earlier = due[: len(worked_before)]
     idle = due[len(worked_before) :]
-    # As the window moves on it holds fewer of the runs that worked. At a month's turn, that may be a monthly job.
-    worked_on = earlier[worked_before]
-    may_be_monthly = ((worked_on.day <= 3) | (worked_on.days_in_month - worked_on.day < 3)).all()
-    if len(worked_on) < (2 if age >= NEARLY_NORMAL_AFTER and not may_be_monthly else _LEAST_RUNS_BEFORE):
+    if not _has_record_of_work(earlier[worked_before], age):
         return False
     is_first_weekend = idle[0].day_of_week >= 5 and idle[0].day_of_week not in earlier.day_of_week
     if is_first_weekend and idle[-1] - idle[0] < pd.Timedelta(days=3):
@@ -135,3 +132,12 @@ def is_out_of_character(worked_before: np.ndarray, due: pd.DatetimeIndex, age: p
     was_idle = ~worked_before
     chance_of_staying_idle = ((was_idle[:-1] & was_idle[1:]).sum() + 1) / (was_idle.sum() + 2)
     return bool(len(idle) > 3 * longest_rest and chance_of_staying_idle ** len(idle) < _MOST_CHANCE)
+
+
+def _has_record_of_work(worked_on: pd.DatetimeIndex, age: pd.Timedelta) -> bool:
+    """As the window moves on it holds fewer runs that worked. At a month's turn, those may be a monthly job's."""
+    if age < NEARLY_NORMAL_AFTER:
+        return len(worked_on) >= _LEAST_RUNS_BEFORE
+    if ((worked_on.day <= 3) | (worked_on.days_in_month - worked_on.day < 3)).all():
+        return len(set(worked_on.date)) >= _LEAST_RUNS_BEFORE
+    return len(worked_on) >= 2

@@ -120,6 +120,14 @@ def test_a_first_weekend_is_quiet():
     assert opskit.findings(s.history(sunday + minutes(60), "2026-01-05 00:00")).empty
 
 
+@pytest.mark.parametrize(("first_day", "is_told"), [("2026-03-01", False), ("2026-03-10", True)])
+def test_two_days_of_work_long_ago_may_be_a_monthly_job_if_they_began_the_month(first_day, is_told):
+    start, hour = pd.Timestamp(first_day, tz="UTC"), pd.Timedelta(hours=1)
+    last = start + (14 * 24 - 1) * hour
+    h = with_durations([600] * 48 + [3] * 12 * 24, last=last, every=hour).history(last + minutes(30), start)
+    assert ("no_work" in set(opskit.findings(h).kind)) == is_told
+
+
 def test_the_tasks_and_dags_left_with_nothing_to_do_are_one_incident():
     s = Scenario()
     for dag_id, start in (("mart", 60), ("source", 0)):
