@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from html import escape
 
 from opskit.support.item import Item
@@ -12,6 +14,7 @@ INKS = {"bad": "#b84a00", "warning": "#8a5a00", "unknown": "#8c3f7f", "good": "#
 _MANY = 5  # more commands than any email has, and only a browser can scroll them
 _SMALL = "font-size:12px;color:#616e7c"
 _CELL = "padding:0;text-align:left;vertical-align:top;background:none"
+_CODE = "background:#f5f7fa;color:#1f2933;font:12px Menlo,Consolas,monospace"
 # The browser folds a long command on screen alone, and one tap selects all of it.
 _COMMAND = (
     "margin:4px 0 0;padding:6px 8px;background:#f5f7fa;color:#1f2933;font:12px/1.4 Menlo,Consolas,monospace;"
@@ -19,8 +22,11 @@ _COMMAND = (
 )
 
 
-def _line(text: str) -> str:
-    return f'<div style="margin-bottom:3px">{escape(text)}</div>'
+def _lines(label: str, lines: Iterable[str]) -> str:
+    shown = [escape(line) for line in lines]
+    if label == "Do":  # elsewhere a backtick may be part of an error's text
+        shown = [re.sub(r"`([^`]+)`", rf'<code style="{_CODE}">\1</code>', line) for line in shown]
+    return "".join(f'<div style="margin-bottom:3px">{line}</div>' for line in shown)
 
 
 def item_html(item: Item) -> str:
@@ -29,7 +35,7 @@ def item_html(item: Item) -> str:
     byline = facts(state, escape(item.about), link)
     rows = "".join(
         f'<tr><td width="68" style="{_CELL};color:#616e7c">{label}</td>'
-        f'<td style="{_CELL};white-space:pre-wrap">{"".join(map(_line, lines))}</td></tr>'
+        f'<td style="{_CELL};white-space:pre-wrap">{_lines(label, lines)}</td></tr>'
         for label, lines in item.parts.items()
     )
     commands = "".join(f'<pre style="{_COMMAND}">{escape(command)}</pre>' for command in item.commands)
