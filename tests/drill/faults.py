@@ -294,7 +294,7 @@ FAULTS = (
             Dag('step("load", hang, pool="$name", retry_delay=10)'),
             Dag(f'step("prepare", usually=lambda: time.sleep(5)) >> {IN_POOL}'),
         ),
-        "$name is held by.*$a|$a: load has been running",
+        "$name.*is held by.*$a|$a: load has been running",
         undo=mend_and_clear,
         pool_slots=1,
         minutes=FIRST,
