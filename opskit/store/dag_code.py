@@ -17,6 +17,7 @@ from opskit.store.delta import Transaction
 from opskit.store.events import add_events
 from opskit.store.layout import STORED
 from opskit.support.diffs import masked_diff
+from opskit.support.masking import mask
 
 
 def keep_code(
@@ -71,7 +72,10 @@ def _changes(
 ) -> Iterator[CodeChange]:
     for dag_id, old in kept.items():
         new = sources[dag_id]
-        if new is None or new == old or not (edit := edit_of(old, new, dag_id, definitions.task_ids(dag_id))):
+        if new is None or new == old:
+            continue
+        # The kept code may have been masked by an earlier release, and a secret that is newly found is no edit.
+        if not (edit := edit_of(mask(old), mask(new), dag_id, definitions.task_ids(dag_id))):
             continue
         yield CodeChange(
             dag_id,
@@ -79,5 +83,5 @@ def _changes(
             unchanged_at=None if dag_id in saved_at else covered.of(dag_id).code_read_at,
             is_certain=edit.is_located or definitions.has_its_own_file(dag_id),
             task_ids=edit.task_ids,
-            diff=masked_diff(old, new, "before", "after"),
+            diff=masked_diff(mask(old), mask(new), "before", "after"),
         )

@@ -32,10 +32,14 @@ SECRET_URL_PREFIXES = (
 # A shorter one is often a word ("airflow"), and blanking a word everywhere gives it away.
 SHORTEST_MASKED_VALUE = 8
 
-# A character as HTML, JSON or a URL escapes it.
+# A character as HTML, JSON, Python or a URL escapes it, or what a reader does not see: colours, emphasis and a CR.
 _ESCAPE = re.compile(
-    r"(?i)&(?:amp;){0,3}(quot;|apos;|lt;|gt;|amp;|#0?\d{2,3};|#x[\da-f]{2};)|(?:\\u00|%)([2-7][\da-f])"
+    r"""(?x) (?i: &(?:amp;){0,3}(?P<entity>quot;|apos;|lt;|gt;|amp;|\#0?\d{2,3};|\#x[\da-f]{2};)
+                | (?:\\u00|%)(?P<code>[2-7][\da-f]) )
+    | \\{1,4}(?P<letter>[nrt/])
+    | (?:\x1b|\\x1b|\\u001b)\[[\d;]{0,30}m | \*(?<!\*\*)\*(?!\*) | </?(?:b|strong|em|code)> | [`\r]"""
 )
+_AFTER_BACKSLASH = {"n": "\n", "t": "\t", "/": "/"}
 
 _from_elsewhere: dict[str, str] = {}
 
@@ -75,7 +79,7 @@ def _secrets(text: str, *, in_prose: bool) -> Iterator[Span]:
     places, lost = [], [0]  # where each escape lands, and how much shorter the text has become before each
 
     def unescaped(escape: re.Match[str]) -> str:
-        character = html.unescape(f"&{escape[1]}") if escape[1] else chr(int(escape[2], 16))
+        character = _as_read(escape)
         places.append(escape.start() - lost[-1])
         lost.append(lost[-1] + len(escape[0]) - len(character))
         return character
@@ -89,6 +93,12 @@ def _secrets(text: str, *, in_prose: bool) -> Iterator[Span]:
     if (plain := _ESCAPE.sub(unescaped, text)) != text:
         for start, end in found_in(plain):
             yield start + lost[bisect_left(places, start)], end + lost[bisect_left(places, end)]
+
+
+def _as_read(escape: re.Match[str]) -> str:
+    if escape["entity"]:
+        return html.unescape(f"&{escape['entity']}")
+    return chr(int(escape["code"], 16)) if escape["code"] else _AFTER_BACKSLASH.get(escape["letter"], "")
 
 
 def _own_secrets() -> Iterator[str]:

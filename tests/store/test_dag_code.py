@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import opskit
+from opskit.sources.database import dag_code
 from tests.helpers.airflow_db import AirflowDb, ago
 from tests.helpers.web import Reply
 
@@ -55,3 +56,16 @@ def test_from_the_database_a_touch_or_another_dags_edit_is_no_change(monkeypatch
     assert edits[["dag_id", "changed_at"]].to_numpy().tolist() == [["etl", edited_at]]
     kept = pd.concat(map(pd.read_parquet, Path("store/opskit_dag_code").glob("*.parquet")))
     assert kept.source.str.contains("password=***", regex=False).all()
+
+
+def test_a_secret_that_an_earlier_release_left_in_the_kept_code_is_no_edit(monkeypatch):
+    monkeypatch.setenv("OPSKIT_STORE", "store")
+    db = AirflowDb().dag()
+    db.sql("update dag set fileloc = 'etl.py'")
+    db.sql("create table dag_code (fileloc, last_updated, source_code)")
+    db.sql("insert into dag_code values ('etl.py', ?, ?)", ago(50), CODE.format(dag_id="etl", task_id="load"))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(dag_code, "mask", str)
+        opskit.load(db.path)
+    db.sql("update dag_code set last_updated = ?", ago(1))
+    assert opskit.load(db.path).code_changes["diff"].isna().all()

@@ -118,6 +118,19 @@ connect(Variable.get("db_password", default_var=None) or "hunter2")
 login = SecretStr("hunter2")
 password=/hunter2
 snowsql -a xy12345 -u etl -P hunter2
+SQLPLUS.EXE -s etl/hunter2 @load.sql
+sqlplus64 etl/hunter2 @load.sql
+sql -S etl/hunter2@db @load.sql
+curl -sSu etl:hunter2 https://host
+connect(Variable.get(key="db_password", deserialize_json=False, default_var="hunter2"))
+connect(os.getenv("DB_PASSWORD") or os.getenv("OTHER") or "hunter2")
+password: Annotated[str, Field(min_length=3)] = "hunter2"
+params={"password": Param(default="hunter2")}
+API_KEYS = {"prod": "hunter2"}
+creds = dict(password="a-hunter2", host="k8Jq2mZx9LpR")
+| password | hunter2 |
+Pwd = {a hunter2}
+Login with etl / hunter2
 """.strip().splitlines()
 SPLIT = [
     "db_password\n  String is too short [type=string_too_short, input_value='hunter2', input_type=str]",
@@ -179,6 +192,9 @@ The password is stored in the vault
 password: field required
 Wrong password: try again
 password: it was refused
+Set it to smtp://user:***@host:587. The next check tries again.
+sql queries/load.sql failed
+SECRETS = ["db-login", "prod/api"]
 """.strip().splitlines()
 
 
@@ -205,6 +221,25 @@ def test_escaping_hides_no_credential_and_only_the_value_goes(escape):
     assert mask(ordinary := escape("KeyError: 'password' in <TaskInstance: auth.refresh_token r1>")) == ordinary
     before, after = escape('{"user": "<é>", "password": '), escape(', "day": "2"}')
     assert mask(before + escape('"a&b"') + after) == f"{before}***{after}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"stderr: b'running\nsqlplus etl/{} @load.sql\nfailed'",
+        r"Invalid('1 error\npassword\n  Too short [type=short, input_value={}, input_type=str]')",
+        r'"url": "https:\/\/hooks.slack.com\/{}"',
+        "\x1b[36mpassword\x1b[0m={}\x1b[0m failed",
+        "Loads the orders. **Password**: {}",
+        "Loads the orders. `password`: {}",
+        "<b>Password</b>: {}",
+        "password:\r\n  {}\r\nhost: db",
+    ],
+)
+def test_nor_do_backslashes_colours_emphasis_or_windows_line_ends(text):
+    masked = mask(text.format("hunter2"))
+    assert "ter2" not in masked
+    assert masked.startswith(text.partition("{}")[0])
 
 
 @pytest.mark.parametrize("prefix", ["AKIA", "ghp_0000", "xoxb-1-00", "sk-proj-00", "AIza0000"])

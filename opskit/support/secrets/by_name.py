@@ -15,14 +15,17 @@ _GAP = r"[ \t]*+(?:\\?\r?\n[ \t]*+)?"
 _CALL = r"[\w.]{1,80}[(\[]"
 # After a colon, these begin a sentence and not a value: "Invalid token: it has expired".
 _SENTENCE = rf"(?-i:[A-Za-z][a-z_.']*+,?[ ](?!\w+[:=])\w|\d{{3}}[ ]|[\w.]{{0,80}}(?:Error|Exception)\b|\[Errno|{_CALL})"
-_LOOK_UP = re.compile(r"""\(b?["']$""")
+_LOOK_UP = re.compile(r"""\((?:key=)?b?["']$""")
 _BEFORE_KEY = re.compile(r"(?i)\b(?:api|secret|access|account|licen[cs]e) $")
 _DBT_TOTALS = re.compile(r"PASS=\d++ WARN=")
-_GETTER = re.compile(r"""(?:get\w{0,20}|env\w{0,4}|pop)[(\[]\s*+["']$""")
-_ANNOTATION = r"(?:[ ]*+:[ ]*+[\w.\[\]]{1,40}+(?:[ ]\|[ ]None)?(?=[ ]=))?"
+_GETTER = re.compile(r"""(?:get\w{0,20}|env\w{0,4}|pop)[(\[]\s*+(?:key=)?["']$""")
+_ANNOTATION = r"(?:[ ]*+:[ ]*+(?:Annotated\[.{1,120}?\]|[\w.\[\]]{1,40}+)(?:[ ]\|[ ]None)?(?=[ ]=))?"
 _ASSIGNS = rf"""(?:{_CLOSE}{_ANNOTATION}[ ]?=[ ]?|["']:[ ]?)"""
 # Python code, in which only the literals can be secrets.
-_CALLS = re.compile(rf"""{_ASSIGNS}(?:(?<=[ ]=[ ])(?={_CALL})|(?={_CALL}(?:b?["']|\n))|(?=\(\n))""")
+_COLLECTION = r"""[\[{]\s*+["']"""
+_CALLS = re.compile(
+    rf"""{_ASSIGNS}(?:(?<=[ ]=[ ])(?={_CALL}|{_COLLECTION})|(?={_CALL}(?:b?["']|\n|default=))|(?=\(\n))"""
+)
 _COMBINES = re.compile(rf"""{_ASSIGNS}(?=(?:[\w.]{{1,80}}|"[^"\n]{{0,200}}"|'[^'\n]{{0,200}}')[ ](?:or|if|\+)[ ])""")
 
 # What an error says before a piece of a query, before a secret that it lacks, and before one that was refused.
@@ -54,13 +57,18 @@ _ASSIGNED = patterns(
 _AFTER_OPTION = patterns(rf"""(?:\\?["'],|(?=\s)){_GAP}(?!["']?-){VALUE}""")
 _AFTER_KEYWORD = patterns(rf"""\s++(?=E?["']|\$\$){VALUE}""")
 # getenv("DB_PASS", "X"), or a pair that is not two variables' names
-_DEFAULT = patterns(rf"""["'],{_GAP}(?:default(?:_var)?=)?(?=b?["'])(?!.[A-Z]++_[A-Z_]++["']){VALUE}""")
-# getenv("DB_PASS") or "X"
-_FALLBACK = patterns(rf"""["'](?:,[^()\n]{{1,40}})?[)\]]\s++or\s++(?=b?["']){VALUE}""")
+_DEFAULT = patterns(
+    rf"""["'],{_GAP}(?:\w++=\w++,{_GAP}){{0,3}}(?:default(?:_var)?=)?(?=b?["'])(?!.[A-Z]++_[A-Z_]++["']){VALUE}"""
+)
+# getenv("DB_PASS") or getenv("OTHER") or "X"
+_OR = r"\s++or\s++"
+_FALLBACK = patterns(
+    rf"""["'](?:,[^()\n]{{1,40}})?[)\]](?:{_OR}[\w.]++(?:\([^()\n]{{0,80}}\))?){{0,3}}{_OR}(?=b?["']){VALUE}"""
+)
 # These could also be a sentence about something that merely has such a name, such as a DAG.
 _IN_PROSE = patterns(
     rf"""{_CLOSE}(?:[ ]provided)?[ ]?:(?!:)(?:[ \t]*+\n[ \t]*+(?=\S*+(?<!:)$)|[ \t]*+)(?!{_SENTENCE}){VALUE}""",
-    r"""[ \t](?:is[ ]|->[ ])?(?![a-z]++/[a-z\d/]++\s)
+    r"""[ \t](?:is[ ]|->[ ]|\|[ ])?(?![a-z]++/[a-z\d/]++\s)
         (?P<secret>(?=[A-Za-z+/!@#$%^&*]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d+/=!@#$%^&*]{7,}+)(?![\w-])""",
 )
 # People choose plain words for passwords. These are the words in which a sentence says something about one instead.
@@ -99,7 +107,8 @@ def after_names(text: str, *, in_prose: bool) -> Iterator[Span]:
                 yield value
         if expression := call or _COMBINES.match(text, name.end()):
             for start, end in secret_literals(text, expression.end(), is_any_key=is_any_key(name[0])):
-                position = max(position, end)
+                if not NAME.search(text, position, start):  # else that name's value is still to be judged
+                    position = max(position, end)
                 yield start, end
 
 

@@ -57,7 +57,7 @@ _LOGINS = [
     ),
     _where("@", rf"""{_USER}:(?!//|\{{\w++\}}@)(?P<secret>[^\s"'@]{{1,100}}+)@(?!sha\d)[\w.-]*+(?::\d|/\w)"""),
     _where("@", rf"""{_USER}/(?P<secret>[^\s"'@/]{{1,100}}+)@(?://|\(DESC|(?!sha\d)[\w.-]++(?::\d{{4}}|/\w++["']))"""),
-    _where("login", r"\b(?i:login):?[ ][\w.@-]++[ ]/[ ](?P<secret>\S++)"),  # as people note one down
+    _where("login", r"\b(?i:login):?[ ](?:with[ ]|as[ ])?[\w.@-]++[ ]/[ ](?P<secret>\S++)"),  # as people note one down
     _where(":5432: :5439: :6432: :*:", r""":(?:5432|5439|6432|\*):[\w*-]++:[\w.-]++:(?P<secret>[^\s"']++)"""),
 ]
 _HEADERS = [
@@ -118,17 +118,19 @@ _COMMANDS = [
     _option("curl", r"-b(?=[ ]\S{1,80}=)"),
     _after(
         "curl lftp smbclient",
-        rf"""\b{_SAME_COMMAND}(?:-[uU]|--(?:proxy-)?user){_THEN}["']?[^\s:,%]{{1,200}}
+        rf"""\b{_SAME_COMMAND}(?:-[sSLfkv]{{0,5}}[uU]|--(?:proxy-)?user){_THEN}["']?[^\s:,%]{{1,200}}
         (?:[^\s:]{{0,200}}:|[,%])(?P<secret>[^\s"']++)""",
     ),
     _after("http", r"""s?[ ](?:-a|--auth)[ =][^\s:]{1,200}+:(?P<secret>[^\s"']++)"""),
-    _after(
+    _where(
         "sqlplus sqlldr sqlcl expdp impdp rman",
-        rf"""["',]*+(?:[ ]++["']?(?:-\w++|target|catalog)["',]*+){{0,6}}[ ]++{_ORACLE_LOGIN}""",
+        rf"""\b(?i:(?:sqlplus|sqlldr|sqlcl|expdp|impdp|rman)(?:64|\.exe)?)
+        ["',]*+(?:[ ]++["']?(?:-\w++|target|catalog)["',]*+){{0,6}}[ ]++{_ORACLE_LOGIN}""",
     ),
+    _after("sql", rf"[ ](?:-\w++[ ]){{0,3}}{_ORACLE_LOGIN}(?=[ ]?@)"),  # SQLcl's program
     _after("exp imp", rf"[ ]{_ORACLE_LOGIN}(?=@|[ ]\w++=)"),
     _after("isql iusql", rf"[ ](?:-[vb][ ]){{0,2}}(?:\w[\w.-]*+[ ]){{2}}(?![-<|]|[a-z]++[ ]){VALUE}"),  # unixODBC's
-    _where("/user:", rf"(?i:/user:){_WORD}(?![/*]){VALUE}"),  # Windows' net use
+    _where("/user:", rf"(?<!/)(?i:/user:){_WORD}(?![/*]){VALUE}"),  # Windows' net use
     _after("userid= USERID=", _ORACLE_LOGIN),
     _after("sqlplus sqlldr expdp impdp jdbc:oracle:thin", r"\b[^\n/]{1,80}/(?P<secret>[^\s@/]++)@"),
     _after("kinit", rf"[ ]{_WORD}<<<[ ]?{VALUE}"),

@@ -17,7 +17,7 @@ _SECRET = re.compile(
     | sess(?:ion)?id\b
     | (?:api|access|account|private|fernet|encryption|signing|licen[cs]e|master|shared|auth|subscription|app|
         application|client|consumer|sas|storage|routing|integration|service|secret|
-        aes|gpg|pgp|cipher|hmac|jwt|admin|functions)[ ]?key\b"""
+        aes|gpg|pgp|cipher|hmac|jwt|admin|functions)[ ]?keys?\b"""
 )
 # `token_count` and `password_file` say something about a secret, and are not one.
 _ABOUT = re.compile(
