@@ -17,7 +17,7 @@ from opskit.history.frames import isin, left_join, read_rows
 from opskit.history.gap_rules import GapRule
 from opskit.history.logs import TryKey
 from opskit.history.schema import EVENT_TIMES, RUN_KEY, TABLES_WITH_A_PAST
-from opskit.history.times import now
+from opskit.history.times import ONE_DAY, now
 from opskit.history.window import BEGINNING
 from opskit.store import asset_events
 from opskit.store.delta import Snapshot, Transaction
@@ -52,11 +52,11 @@ def drop_old(
 ) -> None:
     """The cutoff is a Monday, so that the work is done once a week and on whole partitions."""
     present = min(now(), pd.Timestamp(store.state["synced_at"]))  # either clock may be ahead
-    if retention.length >= present - BEGINNING or not store.state["since"]:
+    if not _cutoff(store, retention, present):
         return
-    [monday] = monday_of(pd.Series([present - retention.length]))
-    cutoff = pd.Timestamp(monday, tz="UTC").as_unit("us")
-    if cutoff <= max(dropped_before(store.state), pd.Timestamp(store.state["since"])):
+    # So may both, as SQLite has only this machine's. What was dropped by that would not come back.
+    ends = store.rows("runs", only=["ended_at"]).ended_at.dropna()
+    if not (cutoff := _cutoff(store, retention, min([present, *ends.nlargest(1) + ONE_DAY]))):
         return
 
     # A short window reaches back at least as far as a longer one with the same start, and needs less memory.
@@ -74,6 +74,15 @@ def drop_old(
     logs = StoredLogs(store.delta_store.location)
     logs.drop_before(cutoff, spared=zip(read_rows(tries, TryKey), tries.ended_at, strict=True))
     store.delta_store.remove_empty_folders()
+
+
+def _cutoff(store: Transaction, retention: Retention, present: pd.Timestamp) -> pd.Timestamp | None:
+    """None if the store has nothing more to drop."""
+    if retention.length >= present - BEGINNING or not store.state["since"]:
+        return None
+    [monday] = monday_of(pd.Series([present - retention.length]))
+    cutoff = pd.Timestamp(monday, tz="UTC").as_unit("us")
+    return cutoff if cutoff > max(dropped_before(store.state), pd.Timestamp(store.state["since"])) else None
 
 
 def _drop_runs(store: Transaction, h: History, kept_whole: pd.DataFrame, cutoff: pd.Timestamp) -> None:

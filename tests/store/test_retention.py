@@ -155,3 +155,13 @@ def test_old_events_go_but_not_the_pause_of_a_dag_that_has_not_run_since(store):
     h = load(30, days=60)
     assert (h.actions.dag_id.tolist(), h.past_pools.replaced_at.tolist()) == (["paused"], [CUTOFF])
     assert stored(store, "asset_events").updated_at.tolist() == [CUTOFF]
+
+
+@pytest.mark.slow
+def test_one_sync_with_the_clock_far_ahead_drops_nothing_that_is_to_be_kept(clock):
+    daily(AirflowDb("3.1"), "etl", passing(12))
+    load(30, days=15)
+    clock.error = pd.Timedelta(days=400)
+    load(30, days=15)
+    clock.error = pd.Timedelta(0)
+    assert len(load(30, days=15).runs) == 13
