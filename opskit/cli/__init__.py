@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -103,6 +104,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return EXIT_PIPE_CLOSED
     except OpskitError as error:
         say(f"opskit: {error}", file=sys.stderr)
+        return EXIT_ERROR
+    except Exception:  # Python would print it unmasked and exit 1, which from `status` means "needs attention"
+        say(mask(traceback.format_exc()), file=sys.stderr)
         return EXIT_ERROR
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED

@@ -142,3 +142,10 @@ def test_doctor(fake, mailbox, monkeypatch, capsys):
     output = capsys.readouterr().out
     assert "OPSKIT_PASSWORD" in output
     assert "OPSKIT_SMTP_URL" in output
+
+
+def test_a_fault_in_opskit_itself_is_no_verdict_and_shows_no_secret(monkeypatch, capsys):
+    monkeypatch.setattr("opskit.cli.status.read_settings", lambda: int("mysql://etl:hunter2@db"))
+    assert main(["status"]) == 2
+    assert "mysql://etl:***@db" in (said := capsys.readouterr().err)
+    assert "hunter2" not in said
