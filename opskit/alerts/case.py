@@ -216,6 +216,9 @@ class Case:
         failures = (alert for alert in self.poll.alerts_by_dag.get(self.thread.dag_id, ()) if "failed" in alert.kinds)
         return any(alert.since and alert.since > moment_of(self.thread.since) for alert in failures)
 
+    def has_lost_its_sla(self) -> bool:
+        return self.resolver.has_lost_its_sla(self.thread)
+
     def may_have_a_gap(self) -> bool:
         return self.is_a_gap() and may_be_unfilled(self.thread, self.resolver.situation.evidence)
 

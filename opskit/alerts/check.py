@@ -130,7 +130,7 @@ class _Check:
         if not dry_run:
             self._routing.open_all()
         self.sent: list[Sent] = []
-        self.problems = [*settings.mistakes, *unknown_kinds(settings)]
+        self.problems = [*settings.mistakes, *unknown_kinds(settings), *self._routing.problems]
         self.problems += [f"{name}: {reason}" for name, reason in self._routing.unusable.items()]
 
     def run(self, read: Callable[[], History]) -> Checked:

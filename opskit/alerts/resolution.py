@@ -10,14 +10,16 @@ import pandas as pd
 from opskit.alerts.alert import ALERTED
 from opskit.alerts.state import Thread, moment_of
 from opskit.analysis.facts.failures import Failure
+from opskit.analysis.findings.checks.late import AT_RISK, SLA_MISS
 from opskit.analysis.findings.checks.no_work import NO_WORK
 from opskit.analysis.findings.checks.unseen import NoSignOfLife
 from opskit.analysis.findings.finding import RUN_RECORDS, Key
 from opskit.analysis.incidents.alert_scope import final_form
 from opskit.analysis.situation import Situation
+from opskit.analysis.slas.judge import SlaResult
 from opskit.analysis.trends.idle_assets import was_updated_since
 from opskit.analysis.trends.idle_tasks import has_worked_since
-from opskit.history.frames import rows_of
+from opskit.history.frames import read_rows, rows_of
 from opskit.history.instants import micros
 from opskit.support.groups import grouped
 
@@ -52,6 +54,15 @@ class Resolver:
         """Whether its DAG was paused or deleted before it had mended. An import error outlasts a pause."""
         return thread.kind != "import_error" and self._is_inactive(thread.dag_id) and not self._was_mended(thread)
 
+    def has_lost_its_sla(self, thread: Thread) -> bool:
+        """Whether a miss dropped from sight only because its SLA was removed, changed or mistyped."""
+        if thread.kind not in (SLA_MISS.name, AT_RISK.name):
+            return False
+        key = thread.title_key
+        runs = self._runs_of(str(key.dag_id))
+        has_landed = ((runs.outcome == "success") & (runs.ended_at >= moment_of(thread.since))).any()
+        return not has_landed and key not in self._judged_slas
+
     def has_passed(self, thread: Thread) -> bool:
         """Whether a success has followed. A clear, a kill or a DAG that drops from sight also ends a finding."""
         since = moment_of(thread.flapping_since or thread.since)
@@ -78,6 +89,11 @@ class Resolver:
     @cached_property
     def _is_lifeless(self) -> bool:
         return any(isinstance(incident.head, NoSignOfLife) for incident in self.situation.incidents)
+
+    @cached_property
+    def _judged_slas(self) -> set[Key]:
+        results = self._evidence.judged.drop_duplicates("series").query("outcome != 'unmatched'")
+        return {Key(SLA_MISS.name, row.dag_id, row.task_id, row.promise) for row in read_rows(results, SlaResult)}
 
     @cached_property
     def _failures_by_key(self) -> dict[Key, list[Failure]]:

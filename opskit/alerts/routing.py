@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from opskit.alerts.alert import Alert
@@ -13,7 +14,9 @@ from opskit.history.silences import OPT_IN_KINDS, AlertTarget
 from opskit.notify.channels import VARIABLES, is_pager, kind_of, url_channel
 from opskit.notify.email_channel import Email
 from opskit.notify.message import Channel
+from opskit.support.errors import InputError
 from opskit.support.problems import describe
+from opskit.support.tls import verifying_context
 
 
 class Destination(NamedTuple):
@@ -34,6 +37,7 @@ class Routing:
         self.names = _distinct([*self.default, *(name for route in self.routes for name in route.channels)])
         self.wants_events = any(kind in OPT_IN_KINDS for route in self.routes for kind in route.filter.kind)
         self.unusable: dict[str, str] = {}  # the reason, by channel
+        self.problems: list[str] = []  # that leave the channels usable
         self._opened: dict[str, Channel] = {}
 
     def open(self, name: str) -> Channel:
@@ -47,6 +51,12 @@ class Routing:
 
     def open_all(self) -> None:
         """Finds the channels that are `unusable`. Their alerts wait for them, and also go elsewhere."""
+        try:
+            if self._settings.ca_bundle:
+                verifying_context(self._settings.ca_bundle)
+        except InputError as error:
+            self.problems.append(f"{error}. Channels trust only the usual authorities meanwhile.")
+            self._settings = replace(self._settings, ca_bundle=None)
         for name in self.names:
             try:
                 self.open(name)

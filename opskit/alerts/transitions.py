@@ -64,6 +64,7 @@ TRANSITIONS = (
     Transition(UNRESOLVED, Case.is_meant, CLOSED, messages.tell_meant),
     Transition(UNRESOLVED, Case.is_paused_or_removed, WITHDRAWN, tell_closed("Its DAG is paused or gone.")),
     Transition(UNRESOLVED, Case.has_since_failed, WITHDRAWN, tell_closed(_SINCE_FAILED)),
+    Transition(UNRESOLVED, Case.has_lost_its_sla, WITHDRAWN, tell_closed("Its SLA is no longer set.")),
     Transition(UNRESOLVED, Case.may_have_a_gap, SAME),
     Transition(UNRESOLVED, Case.is_title_still_true, WITHDRAWN, tell_closed(_PART_OF_ANOTHER)),
     # It is over.

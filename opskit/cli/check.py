@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> int:
 
 def _airflows_to_check(arguments: Namespace, to: tuple[str, ...]) -> list[Settings]:
     """Raises if these settings could never alert."""
-    every = airflows(settings_for_check(keeps_copy=not arguments.dry_run), arguments.airflow)
+    every = airflows(settings_for_check(to, keeps_copy=not arguments.dry_run), arguments.airflow)
     routing_for(max(every, key=lambda one: len(one.route)), to, sends=not arguments.dry_run)
     return every
 

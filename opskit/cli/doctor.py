@@ -119,6 +119,7 @@ def _mail(settings: Settings) -> Iterator[Result]:
 def _alerts(settings: Settings, every: Sequence[Settings]) -> Iterator[Result]:
     routing = Routing(settings)
     routing.open_all()
+    yield from (Result("alerts", "failed", problem) for problem in routing.problems)
     for name in routing.names:
         if name in routing.unusable:
             yield Result("alerts", "failed", f"{name}: {routing.unusable[name]}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -39,8 +40,16 @@ def _text(value: object) -> str:
     return value.strip()
 
 
+def _location(value: object) -> str:
+    try:
+        Path(text := _text(value)).expanduser()
+    except RuntimeError:
+        raise InputError("its ~ names no home folder. For your own, begin with ~/.") from None
+    return text
+
+
 def _web_address(value: object) -> str:
-    if not re.fullmatch(r"https?://[^\s@?#]+", url := _text(value), re.IGNORECASE):
+    if not re.fullmatch(r"https?://(\[[\da-f:.]+\]|[^\s@?#/:\[\]]+)(:\d+)?(/[^\s@?#]*)?", url := _text(value), re.I):
         raise InputError(
             "it must be the address of Airflow's home page, with no login, such as https://airflow.example.com."
         )
@@ -113,13 +122,13 @@ def _whole_number(value: object) -> int:
 
 
 PARSERS: dict[str, Callable[[Any], object]] = {
-    "source": _text,
-    "store": _text,
+    "source": _location,
+    "store": _location,
     "airflow_url": _web_address,
     "auth": _auth,
     "commands": _commands,
     "timezone": parse_zone,
-    "ca_bundle": _text,
+    "ca_bundle": _location,
     "timeout": _seconds,
     "remind_every": _seconds,
     "reminders": _whole_number,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from opskit.notify.alertmanager import Alertmanager
@@ -52,7 +53,17 @@ def url_channel(
     if kind == "pagerduty":
         names = (variable.replace(_PAGERS[kind], _PAGERDUTY_URL), _PAGERDUTY_URL)
         url = next(filter(None, (environment.get(name, "").strip() for name in names)), DEFAULT_URL)
-        return PagerDuty(value, url, ca_bundle)
+        if re.search(r"""[\s"']|://""", value):
+            raise InputError(f"{variable} must hold the integration's key alone, with no quotes.")
+        return PagerDuty(value, _web_address(url, _PAGERDUTY_URL), ca_bundle)
+    url = _web_address(value, variable)
     if kind == "alertmanager":
-        return Alertmanager(value, ca_bundle)
-    return Slack(value, ca_bundle) if kind == "slack" else Webhook(value, ca_bundle)
+        return Alertmanager(url, ca_bundle)
+    return Slack(url, ca_bundle) if kind == "slack" else Webhook(url, ca_bundle)
+
+
+def _web_address(value: str, variable: str) -> str:
+    """A channel that can never work must be known for one before its alerts are routed."""
+    if not value.lower().startswith(("https://", "http://")):
+        raise InputError(f"{variable} must be an https:// URL, with no quotes.")
+    return value

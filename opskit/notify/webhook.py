@@ -26,6 +26,7 @@ TRIES = 3
 TIMEOUT_SECONDS = 10
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 30
+_CODE_OF_SUCCESS = re.compile(r"(?i)none|0+|20\d|ok|success|accepted")
 
 is_hushed: ContextVar[bool] = ContextVar("is_hushed", default=False)
 for _name in ("httpx", "apprise", "urllib3.connectionpool"):
@@ -115,7 +116,7 @@ def object_in(text: str) -> dict[str, Any]:
 def check_reply(what: str, url: str, text: str) -> None:
     """Several chat services refuse a message with HTTP 200 and an error in the body."""
     body = object_in(text)
-    is_error_code = body.get("code") not in (None, 0, 200) and body.get("success") is not True
+    is_error_code = not _CODE_OF_SUCCESS.fullmatch(str(body.get("code"))) and body.get("success") is not True
     if body.get("ok") is False or body.get("errcode") or is_error_code:
         raise RefusedError(f"{what} refused the message: {_without(url, text)}")
 

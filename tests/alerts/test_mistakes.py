@@ -7,6 +7,7 @@ import pytest
 from opskit.alerts import alert
 from opskit.alerts.case import Case
 from opskit.alerts.check import check
+from opskit.alerts.last_settings import settings_for_check
 from opskit.cli import main
 from opskit.config import read_settings
 from opskit.loading.airflows import with_default_store
@@ -109,6 +110,63 @@ def test_from_cron_the_last_sound_file_stays_in_force(slip, db, mailbox, capsys)
     assert main(["check"]) == 2
     assert [mail["Subject"] for mail in mailbox.messages] == ["etl.load failed", "late.load failed"]
     assert "The settings from before stay in force" in capsys.readouterr().err
+
+
+SOUND = 'source = "https://airflow.example.com"\nrecipients = "ops@example.com"\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        SOUND.replace("source", "# source"),
+        SOUND.replace("https://", ""),
+        SOUND.replace("recipients", "# recipients"),
+        SOUND + 'store = "gcs://bucket/opskit"',
+        SOUND + 'store = "~no_such_user/opskit"',
+        SOUND + 'airflow_url = "https://[your-host]"',
+    ],
+)
+def test_a_file_that_would_stop_every_alert_never_replaces_the_last_sound_one(text):
+    for written in (SOUND, text, text):
+        Path("opskit.toml").write_text(written)
+        settings = settings_for_check((), keeps_copy=True)
+    assert (settings.source, settings.recipients) == ("https://airflow.example.com", ("ops@example.com",))
+    assert (settings.store, settings.airflow_url) == (None, None)
+    assert "The settings from before stay in force" in settings.mistakes[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "variable", "value"),
+    [("slack", "OPSKIT_SLACK_WEBHOOK_TEAM", "#finance"), ("pagerduty", TEAM, f'"{TEAM_KEY}"')],
+)
+def test_a_channel_whose_variable_can_never_work_counts_as_no_route(kind, variable, value, hook, pager, monkeypatch):
+    monkeypatch.setenv(variable, value)
+    Path("opskit.toml").write_text(f'[[route]]\ndags = "a"\n{kind} = "{variable}"')
+    sent, problems = checked(failing("a"))
+    assert ("OPSKIT_WEBHOOK", "New: a.load failed") in sent
+    assert f"{variable} must" in problems
+
+
+def test_a_missing_ca_bundle_holds_back_no_alert(hook, monkeypatch):
+    monkeypatch.setenv("OPSKIT_CA_BUNDLE", "gone.pem")
+    sent, problems = checked(failing("a"))
+    assert (sent, "gone.pem" in problems) == ([("OPSKIT_WEBHOOK", "New: a.load failed")], True)
+
+
+@pytest.mark.parametrize("edited", ["", '[[sla]]\ndag = "elt"\nfinish_within = "15m"'])
+def test_a_miss_whose_sla_is_gone_recovers_only_once_its_run_lands(edited, hook, slack):
+    def told(h):
+        return [(name, headline.partition(":")[0]) for name, headline in checked(h)[0] if "etl missed" in headline]
+
+    running = Scenario().dag("etl").run("02:00").task("load", "02:00")
+    Path("opskit.toml").write_text('[[sla]]\ndag = "etl"\nfinish_within = "15m"')
+    assert len(told(running.history("02:30"))) == 2
+    Path("opskit.toml").write_text(edited)
+    assert told(running.history("02:31")) == [("OPSKIT_WEBHOOK", "Closed")]
+    assert told(Scenario().dag("etl").simple_run("02:00", 35).history("02:40")) == [
+        ("OPSKIT_SLACK_WEBHOOK", "Recovered")
+    ]
 
 
 def test_leaving_out_a_rule_ends_nothing_that_it_began(pager, monkeypatch):

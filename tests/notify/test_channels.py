@@ -109,3 +109,10 @@ def test_a_team_gets_its_own_report_and_slack_the_summary(company, mailbox, slac
 def test_a_quiet_day_is_reported_too(mailbox):
     opskit.Report(Scenario().dag().simple_run("02:00").history("04:00")).publish("ops@example.com")
     assert mailbox.messages[0]["Subject"].startswith("All healthy")
+
+
+@pytest.mark.parametrize("code", [202, "0", "OK"])
+def test_a_webhook_that_answers_with_a_code_of_success_has_taken_the_message(code):
+    with WebServer(lambda request: Reply(200, {"code": code})) as server:
+        Webhook(server.origin)(Message("Failed", "bad", "etl"))
+    assert len(server.requests) == 1
