@@ -24,6 +24,7 @@ from opskit.alerts.watcher import Watcher
 from opskit.cli import EXIT_ERROR
 from opskit.cli.output import say, say_each
 from opskit.config import Settings, read_settings
+from opskit.config.reading import find_file
 from opskit.history.times import format_moment, now, parse_length
 from opskit.loading.airflows import airflows
 from opskit.loading.load import BASELINE_DAYS, load_for_watching
@@ -98,6 +99,8 @@ def _keep_checking(arguments: Namespace, every: list[Settings], to: tuple[str, .
             time.sleep(max(pause - (time.monotonic() - began), 0))
             # They are read for every poll, so that a new mute, route or Airflow needs no restart.
             with _complaining("The settings from before stay in force."):
+                if every[0].file and not find_file():
+                    raise InputError(f"{every[0].file} is gone.")
                 every = _airflows_to_check(arguments, to)
     except _Terminated:
         has_finished = watcher.wait(_SECONDS_TO_FINISH)
