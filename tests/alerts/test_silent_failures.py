@@ -63,3 +63,10 @@ def test_a_level_that_has_held_for_two_weeks_is_closed_and_never_called_recovere
     said = [state for days in (1, 11, 13, 14, 16) for state in poll(idle(days))]
     assert (said[0], said[-1]) == ("New", "Closed")
     assert "Recovered" not in said
+
+
+def test_an_idle_run_that_takes_a_few_seconds_longer_is_no_recovery(hook):
+    for seconds, said in (([600] * 12 + [1], ["New"]), ([600] * 12 + [1, 7, 1, 6], [])):
+        last = at("02:00") + len(seconds) * DAY
+        h = with_durations(seconds, last=last).history(last + minutes(30), last - 14.5 * DAY)
+        assert [state for state in poll(h) if state in ("New", "Recovered", "Closed")] == said

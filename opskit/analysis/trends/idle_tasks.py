@@ -27,6 +27,10 @@ _LEAST_RUNS_BEFORE = 4
 _DAILY = pd.Timedelta(hours=20)
 _WEEKLY = pd.Timedelta(days=6)
 _MOST_CHANCE = 1e-6
+_LEAST_AFTER_A_REST = 4
+# In days: of each week, and in a row.
+_MOST_DAYS_OFF = 2
+_LONGEST_HOLIDAY = 2
 
 
 class IdleTask(NamedTuple):
@@ -64,7 +68,8 @@ def has_worked_since(facts: Facts, dag_id: str, task_id: str, since: pd.Timestam
         return False
     # Once the idle runs have been re-run, only the run before them is left to compare with.
     is_as_before = len(before) and 0 < before.iloc[-1] < _TIMES_IDLE * seconds.iloc[-1]
-    return bool(is_as_before or seconds.iloc[-1] > _TIMES_IDLE * seconds.min())
+    least = seconds.min()
+    return bool(is_as_before or seconds.iloc[-1] > max(_TIMES_IDLE * least, least and least + _LEAST_SAVED))
 
 
 def comparable_runs(facts: Facts) -> pd.DataFrame:
@@ -90,10 +95,13 @@ def _judge(facts: Facts, work: pd.DataFrame) -> IdleTask | None:
     has_worked = seconds > _TIMES_IDLE * seconds[-1]
     if not has_worked.any():
         return None
+    # Idle runs differ among themselves: one takes a second, the next seven, and the next is skipped.
+    has_worked &= ~_is_quick(seconds, float(np.median(seconds[has_worked])))
     split = int(np.flatnonzero(has_worked)[-1]) + 1
-    usual = float(np.median(seconds[:split][has_worked[:split]]))
-    now = float(np.median(seconds[split:]))
-    if now and (usual < _TIMES_FASTER * now or usual - now < _LEAST_SAVED):
+    usual = float(np.median(seconds[has_worked]))
+    idle = seconds[split:]
+    now = float(np.median(idle[idle > 0])) if idle.any() else 0
+    if now and not _is_quick(now, usual):
         return None
     age = facts.h.as_of - work.ended_at.iloc[split]
     due = pd.DatetimeIndex(work.due_at).tz_convert(facts.h.timezone)
@@ -101,6 +109,8 @@ def _judge(facts: Facts, work: pd.DataFrame) -> IdleTask | None:
         return None
     first, last = work.iloc[split], work.iloc[-1]
     skip = None if now else facts.skip_of(last.dag_id, last.run_id, last.task_id)
+    if skip and skip.cause == "branch" and _has_worked_instead(facts, work.iloc[split - 1], last, usual):
+        return None
     has_no_input = skip == Skip("no_input", last.task_id)
     return IdleTask(
         last.dag_id,
@@ -113,6 +123,18 @@ def _judge(facts: Facts, work: pd.DataFrame) -> IdleTask | None:
         usual=pd.Timedelta(seconds=usual),
         now=pd.Timedelta(seconds=now),
     )
+
+
+def _is_quick(seconds: np.ndarray | float, usual: float) -> np.ndarray:
+    return np.asarray(seconds <= min(usual / _TIMES_FASTER, usual - _LEAST_SAVED))
+
+
+def _has_worked_instead(facts: Facts, before: pd.Series, last: pd.Series, usual: float) -> bool:
+    """Whether the tasks that were skipped in the run `before` did real work in the `last` one."""
+    instances = rows_of(facts.h.task_instances, last.dag_id)
+    other_side = instances.task_id[(instances.run_id == before.run_id) & (instances.state == "skipped")]
+    took = instances.duration[(instances.run_id == last.run_id) & instances.task_id.isin(other_side)].sum()
+    return bool(took.total_seconds() > max(usual / _TIMES_FASTER, _LEAST_SAVED))
 
 
 def is_out_of_character(worked_before: np.ndarray, due: pd.DatetimeIndex, age: pd.Timedelta) -> bool:
@@ -128,6 +150,8 @@ def is_out_of_character(worked_before: np.ndarray, due: pd.DatetimeIndex, age: p
         # One empty hour is common, but one empty day has already cost that day.
         period = (idle[0] - earlier[0]) / len(earlier)
         return len(idle) >= (3 if period < _DAILY else 1 if len(earlier) >= 10 or period >= _WEEKLY else 2)
+    if _breaks_a_habit(worked_before, earlier, idle):
+        return True
     longest_rest = np.diff(np.flatnonzero(np.concatenate([[True], worked_before]))).max() - 1
     was_idle = ~worked_before
     chance_of_staying_idle = ((was_idle[:-1] & was_idle[1:]).sum() + 1) / (was_idle.sum() + 2)
@@ -141,3 +165,13 @@ def _has_record_of_work(worked_on: pd.DatetimeIndex, age: pd.Timedelta) -> bool:
     if ((worked_on.day <= 3) | (worked_on.days_in_month - worked_on.day < 3)).all():
         return len(set(worked_on.date)) >= _LEAST_RUNS_BEFORE
     return len(worked_on) >= 2
+
+
+def _breaks_a_habit(worked_before: np.ndarray, earlier: pd.DatetimeIndex, idle: pd.DatetimeIndex) -> bool:
+    """Whether a task that rested only on its days off, or only once, has stayed idle for longer than a holiday."""
+    days_off = np.setdiff1d(earlier.day_of_week, earlier.day_of_week[worked_before])
+    other_rests = (~worked_before & ~earlier.day_of_week.isin(days_off)).sum()
+    if not len(days_off):
+        return bool(other_rests == 1 and len(idle) >= _LEAST_AFTER_A_REST)
+    working_days = idle[~idle.day_of_week.isin(days_off)].normalize().nunique()
+    return bool(len(days_off) <= _MOST_DAYS_OFF and not other_rests and working_days > _LONGEST_HOLIDAY)
