@@ -104,7 +104,7 @@ def _after_a_change(situation: Situation, incident: Incident, log: Log | None) -
         return "The code has changed since the last try, so a re-run may pass."
     tries = comparison.failed_tries_since_change
     # One such failure is as likely to be another system's.
-    if not tries or (tries == 1 and category in ("connection", "timeout", "resources")):
+    if not tries or (tries == 1 and category in ("connection", "credentials", "timeout", "resources")):
         return None
     which = "The one try" if tries == 1 else f"Each of the {tries:,} tries"
     return f"{which} since the code changed has failed. Mend the code or roll it back first, and then re-run."

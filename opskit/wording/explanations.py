@@ -89,6 +89,8 @@ def notes(h: History, spent: TimeSpent) -> tuple[str, ...]:
     remarks = (_NOTES[note].format(run=spent.path.view.run, good=good, good_runs=good_runs) for note in spent.notes)
     if spent.next_run_chain:
         return (f"That was its last run. The next waits for {chain_phrase(h, spent.next_run_chain)}.", *remarks)
+    if spent.next_run_absence:
+        return (f"That was its last run. The next is overdue: {why_absent(spent.next_run_absence)}.", *remarks)
     chain = spent.chain
     if not chain or (spent.ending == "no_run" and len(chain.links) == 1):
         return tuple(remarks)

@@ -25,6 +25,8 @@ def _(finding: Paused, h: History) -> Item:
         cause = "Who paused it, and when, is not on record"
     runs = f"{'' if finding.is_count_exact else 'at least '}{count(finding.missed, 'run')}"
     cost = f"It {'missed' if finding.until else 'has missed'} {runs}" if finding.missed else None
+    if finding.missed_before:
+        cost = f"{cost}, {finding.missed_before:,} of them before the pause"
     held = finding.held and f"{count(finding.held, 'open run')} cannot go on"
     if not cost and not held and not pause.is_by_airflow:
         cost = "Its assets have been updated, and it has not run"

@@ -97,6 +97,7 @@ class TimeSpent:
     good_runs: tuple[Run, ...] = ()  # earlier ones, to compare with
     compared_with: str | None = None  # the one run that was asked for in their place
     next_run_chain: Chain | None = None  # what keeps a later run from coming, if none was named
+    next_run_absence: Absence | None = None  # why a later one that is overdue has not come, if none was named
 
     @property
     def hidden_failures(self) -> list[str]:
@@ -160,6 +161,7 @@ def time_spent(
         notes=tuple(_notes(path, None if other_run else good)),
         compared_with=other_run,
         next_run_chain=None if run_id or view.is_open else _telling_chain(evidence, dag_id, None, None),
+        next_run_absence=None if run_id or deadline or view.is_open else _why_overdue(evidence, dag_id),
         good_runs=tuple(other.run for other in good),
     )
 
@@ -168,6 +170,18 @@ def _telling_chain(evidence: Evidence, dag_id: str, run_id: str | None, task_id:
     """One that says more than the time spent does."""
     chains = evidence.chains.ahead_of(dag_id, run_id, task_id)
     return next((c for c in chains if c.is_hopeless or len(c.links) > 1 or c.wait.reason == "upstream_dag"), None)
+
+
+def _why_overdue(evidence: Evidence, dag_id: str) -> Absence | None:
+    """Why the DAG's next run has not come, if it should have."""
+    absences = evidence.absences
+    dag = evidence.fleet.dags[dag_id]
+    if (missed := evidence.due_times.last_missed(dag_id, evidence.h.as_of)) and missed.stretch.is_open:
+        return absences.of_missed(dag, missed.stretch)
+    if owed := absences.of_owed_run(dag):
+        return owed[1]
+    is_ignored = dag_id in evidence.fleet.paused_or_removed and evidence.assets.met_at(dag_id, None)
+    return absences.at_present(dag) if is_ignored or absences.starvation(dag) else None
 
 
 def _untriggered(evidence: Evidence, dag_id: str, run: Run | None, deadline: pd.Timestamp | None) -> Untriggered | None:

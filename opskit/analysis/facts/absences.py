@@ -83,7 +83,9 @@ class Absences:
         if missed.other_interval_runs:
             return Reason("other_interval", missed.other_interval_runs)
         held_back = self.held_back(dag, missed)
-        if pause_at(h, dag.dag_id, first) and not (held_back and missed.is_open):
+        # A pause that is over does not explain the runs that have been missed since.
+        has_another_cause = missed.is_open and (held_back or not pause_at(h, dag.dag_id, missed.due[-1]))
+        if pause_at(h, dag.dag_id, first) and not has_another_cause:
             return Reason("was_paused")
         has_a_past = (h.past_dags.dag_id == dag.dag_id).any()
         if has_a_past and not definition_of(h.tables, "dags", dag.dag_id, first).is_active.all():

@@ -128,10 +128,16 @@ class Assets:
         after = triggered[triggered <= at].max(initial=-np.inf) + _LEAD
         return self._lacking(dag_id, after, at, at)
 
-    def met_at(self, dag_id: str) -> int | None:
-        """When the updates since the DAG's last run first met its condition, if the History holds all of that time."""
-        after = self._triggers(dag_id)[1].max(initial=-np.inf) + _LEAD
-        if after < micros(self._h.coverage.since):
+    def met_at(self, dag_id: str, paused_at: pd.Timestamp | None) -> int | None:
+        """When the updates since the DAG's last run, or else its pause, first met its condition.
+
+        It is None unless the History holds all of that time.
+        """
+        if self._fleet.dags[dag_id].schedule_kind != "asset":
+            return None
+        last_run = self._triggers(dag_id)[1].max(initial=-np.inf) + _LEAD
+        starts = [last_run, micros(paused_at)] if paused_at and last_run > -np.inf else [last_run]
+        if (after := next((at for at in starts if at >= micros(self._h.coverage.since)), None)) is None:
             return None
         condition, producers = self.needs(dag_id)
         met_at = _met_at(condition, {asset: self._updated_at(dag_id, asset) for asset in producers}, after)

@@ -21,6 +21,10 @@ class IdleQueue(NamedTuple):
     dags: int
     running: int
     elsewhere: int
+    last_started_at: pd.Timestamp | None
+
+    def has_served_since(self, moment: pd.Timestamp) -> bool:
+        return bool(self.last_started_at and self.last_started_at > moment)
 
 
 def idle_queues(h: History) -> dict[str | None, IdleQueue]:
@@ -30,7 +34,8 @@ def idle_queues(h: History) -> dict[str | None, IdleQueue]:
     found = {}
     for name, waiting in queued.groupby("queue", dropna=False):
         is_here = h.attempts.queue.isna() if pd.isna(name) else h.attempts.queue == name
-        waiting = waiting[~(waiting.queued_at < h.attempts.started_at[is_here].max())]
+        last_start = h.attempts.started_at[is_here].max()
+        waiting = waiting[~(waiting.queued_at < last_start)]
         if len(waiting) > 1:
             since = waiting.queued_at.min()
             queue = IdleQueue(
@@ -40,6 +45,7 @@ def idle_queues(h: History) -> dict[str | None, IdleQueue]:
                 dags=waiting.dag_id.nunique(),
                 running=int((is_here & (h.attempts.state == "running")).sum()),
                 elsewhere=int((h.attempts.started_at >= since).sum()),
+                last_started_at=None if pd.isna(last_start) else last_start,
             )
             found[queue.name] = queue
     return found

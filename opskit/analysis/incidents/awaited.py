@@ -31,7 +31,20 @@ class AwaitedRun(NamedTuple):
     absence: Absence | None = None
 
 
-def awaited_run(evidence: Evidence, streak: FailureStreak) -> AwaitedRun | None:
+def awaited_by_all(evidence: Evidence, streaks: list[FailureStreak]) -> AwaitedRun | None:
+    """What they gave up on, if all are sensors that ran out of time, in one run or waiting for one DAG."""
+    if not (first := _awaited_run(evidence, streaks[0])):
+        return None
+    for streak in streaks[1:]:
+        other = _awaited_run(evidence, streak)
+        if not other or (other.holder.dag_id != first.holder.dag_id and streak.run != streaks[0].run):
+            return None
+        # A re-run has to wait for any that is still not done.
+        first = other if first.done_at and not other.done_at else first
+    return first
+
+
+def _awaited_run(evidence: Evidence, streak: FailureStreak) -> AwaitedRun | None:
     """None unless the streak's latest failure is of a sensor that ran out of time before another DAG was done."""
     h = evidence.h
     failure = streak.failures[-1]

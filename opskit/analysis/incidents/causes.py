@@ -16,6 +16,7 @@ from opskit.analysis.incidents.callers import caller_of
 from opskit.analysis.incidents.streaks import ONE_BURST, FailureStreak, FetchLogs, failure_streaks, is_near, read_logs
 from opskit.analysis.trends.significance import chance_of_at_least
 from opskit.history import History
+from opskit.history.frames import rows_of
 from opskit.history.instants import instant, instants
 from opskit.history.keys import RunKey, TaskKey, TaskRunKey
 from opskit.support.groups import bursts, grouped, reachable
@@ -180,8 +181,15 @@ def _sensors(evidence: Evidence, streaks: list[FailureStreak]) -> Iterator[_Tie]
             continue
         for other in by_run.get(RunKey.of(awaited.holder), ()):
             is_needed = evidence.graph.can_hold_up(dag_id, other.first.task_id, [awaited.holder.task_id])
-            if is_needed and other is not casualty and other.since <= casualty.since:
+            if is_needed and other is not casualty and _began_at(evidence.h, other) <= casualty.since:
                 yield _Tie([other, casualty])
+
+
+def _began_at(h: History, streak: FailureStreak) -> pd.Timestamp:
+    """A task that overruns or retries, and only then fails, has been in trouble since its first try."""
+    first = streak.first
+    tries = rows_of(h.attempts, first.dag_id, run_id=first.run_id, task_id=first.task_id)
+    return min([streak.since, *tries.started_at[tries.state == "failed"].dropna()]) if first.task_id else streak.since
 
 
 def _callers(evidence: Evidence, streaks: list[FailureStreak]) -> Iterator[_Tie]:

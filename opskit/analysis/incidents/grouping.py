@@ -12,6 +12,8 @@ import pandas as pd
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.facts.failures import Failure
 from opskit.analysis.facts.graph import TaskGraph
+from opskit.analysis.facts.phases import Holder
+from opskit.analysis.facts.queues import IdleQueue
 from opskit.analysis.findings.checks.absent import MissingRuns
 from opskit.analysis.findings.checks.failed import FAILED, HIDDEN_FAILURE, Failed
 from opskit.analysis.findings.checks.gaps import GapFinding
@@ -22,7 +24,7 @@ from opskit.analysis.findings.checks.paused import Paused
 from opskit.analysis.findings.checks.platform import UNHEALTHY, Unhealthy, Unimportable
 from opskit.analysis.findings.checks.stuck import STUCK, Stuck, StuckTask
 from opskit.analysis.findings.finding import Finding, Key, Severity
-from opskit.analysis.incidents.awaited import AwaitedRun, awaited_run
+from opskit.analysis.incidents.awaited import AwaitedRun, awaited_by_all
 from opskit.analysis.incidents.callers import callers_among
 from opskit.analysis.incidents.causes import Cause
 from opskit.analysis.incidents.streaks import FailureStreak
@@ -39,8 +41,8 @@ from opskit.support.groups import grouped
 class FailureGroup(Finding):
     """All the failures of one cause. It is about the first of them; `failing` are those that are still a finding.
 
-    The work of a failure in `callers` is done again by re-running that casualty. If the first is a sensor that
-    ran out of time, `awaited` is what it waited for. `runs_awaited` are the runs that any failing sensor needs.
+    The work of a failure in `callers` is done again by re-running that casualty. If all are sensors that ran
+    out of time, `awaited` is what the first waited for. `runs_awaited` are the runs that any failing sensor needs.
     """
 
     cause: Cause
@@ -151,11 +153,20 @@ def gather(findings: Iterable[Finding], causes: Iterable[Cause], evidence: Evide
         for incident, misses in by_cause.items():
             gathered.place(Late.of(misses, evidence.h.as_of), incident)
     for incident in list(gathered.incidents):
-        if isinstance(head := incident.head, FailureGroup) and head.awaited:
-            holder = head.awaited.holder
+        if holder := _given_up_on(incident.head, evidence):
             suspects = Suspects(set(), {TaskRunKey.of(holder)} | upstream.of_waiting(holder).awaited)
-            gathered.merge(incident, gathered.cause_of(head, suspects))
+            gathered.merge(incident, gathered.cause_of(incident.head, suspects))
+        elif isinstance(incident.head, FailureGroup):
+            gathered.merge(incident, gathered.idle_queue_behind(incident.head))
     return gathered.incidents
+
+
+def _given_up_on(finding: Finding, evidence: Evidence) -> Holder | None:
+    """What a sensor waited for until it failed or, with `soft_fail`, was skipped."""
+    if isinstance(finding, NoWork):
+        awaited = evidence.sensors.awaited(finding.idle.dag_id, finding.idle.run_ids[-1], finding.task_id)
+        return awaited.holder if awaited and not awaited.done else None
+    return finding.awaited.holder if isinstance(finding, FailureGroup) and finding.awaited else None
 
 
 def _causes_first(finding: Finding, upstream: UpstreamCauses, graph: TaskGraph) -> tuple[int, ...]:
@@ -206,7 +217,9 @@ class _Gathered:
 
     def merge(self, incident: Incident, into: Incident | None) -> None:
         """Makes the whole of one incident an effect of another, if there is another."""
-        if into and into is not incident and into in self.incidents:
+        # The other may have been merged already, as when one sensor waited for another.
+        into = into and next(one for one in self.incidents if one is into or into.head in one.effects)
+        if into and into is not incident:
             self.incidents.remove(incident)
             into.effects += [incident.head, *incident.effects]
             into.dags |= incident.dags
@@ -222,8 +235,24 @@ class _Gathered:
                 return incident
         if isinstance(finding, Paused) and not finding.until:
             failing = (one for one in self.incidents if isinstance(one.head, FailureGroup) and not one.head.until)
-            return next((one for one in failing if any(key.dag_id == finding.dag_id for key in one.own)), None)
+            return next((one for one in failing if _was_failing_before(one.head, finding)), None)
         return self._by_shared_cause.get(finding.shared_cause)
+
+    def idle_queue_behind(self, group: FailureGroup) -> Incident | None:
+        """The incident of the queue in which these tasks waited until Airflow failed them, if it is idle still."""
+        streaks = group.cause.direct
+        if group.until or not all(e.first_event and e.first_event.event.startswith("stuck in queued") for e in streaks):
+            return None
+        instances = self._evidence.h.task_instances
+        names = {
+            name
+            for first in (streak.first for streak in streaks)
+            for name in rows_of(instances, first.dag_id, run_id=first.run_id, task_id=first.task_id).queue
+        }
+        for queue, incident in self._by_shared_cause.items():
+            if isinstance(queue, IdleQueue) and queue.name in names and not queue.has_served_since(streaks[0].since):
+                return incident
+        return None
 
     def cause_of(self, effect: Finding, suspects: Suspects) -> Incident | None:
         """Of the incidents that explain the effect, the one nearest to the root of things."""
@@ -240,7 +269,7 @@ class _Gathered:
         cause, incident, about = candidate
         is_in_own_run = about is not None and RunKey.of(about) in own_runs
         # A sensor that gave up was stuck until it did.
-        kind = STUCK if isinstance(effect, FailureGroup) else effect.kind
+        kind = STUCK if isinstance(effect, FailureGroup | NoWork) and not own_runs else effect.kind
         if kind.name not in (cause.kind.explains_own if is_in_own_run else cause.kind.explains_downstream):
             return False
         if incident.head.until and not effect.until:  # what is over does not explain what goes on
@@ -279,6 +308,13 @@ class _Gathered:
                 waits = (chain.wait for chain in self._evidence.chains.every)
                 return (TaskRunKey.of(wait) for wait in waits if wait.reason == finding.part.component)
         return (TaskRunKey(dag_id, None, None) for dag_id in finding.all_dags)
+
+
+def _was_failing_before(failures: Finding, pause: Paused) -> bool:
+    """A run by hand that fails during a pause did not lead to it."""
+    began = max(filter(None, [pause.since, pause.pause.at]))
+    starts = (since for key, since in failures.starts.items() if key.dag_id == pause.dag_id)
+    return any(not (pause.missed and since and since > began) for since in starts)
 
 
 def _is_in_step(one: Finding, other: Finding) -> bool:
@@ -327,7 +363,7 @@ def _incident_of_failures(cause: Cause, findings: Mapping[TaskKey, Failed], evid
         cause=cause,
         failing=tuple(failing),
         callers=callers_among(evidence, cause.casualties, failing),
-        awaited=awaited_run(evidence, first) if len(cause.direct) == 1 else None,
+        awaited=awaited_by_all(evidence, cause.direct),
         runs_awaited=frozenset(RunKey.of(one.holder) for one in awaited if one and not one.done),
     )
     return Incident(head, evidence.graph.dags_needing(TaskKey.of(streak.first) for streak in streaks))

@@ -12,6 +12,7 @@ from opskit.analysis.evidence import Evidence
 from opskit.analysis.facts.assets import TOGETHER
 from opskit.analysis.facts.phases import Holder, WaitReason
 from opskit.analysis.facts.runs import runs_with_keys
+from opskit.analysis.findings.checks.absent import Starved
 from opskit.analysis.findings.finding import Finding
 from opskit.analysis.forecast.landings import chain_of
 from opskit.analysis.slas.judge import SlaResult
@@ -59,6 +60,9 @@ class UpstreamCauses:
         if dag_id and dag_id in evidence.fleet.dags and not subject.run_id:
             lacks = evidence.assets.lacking(dag_id, micros(self._h.as_of))
             awaited |= {TaskRunKey.of(lack.holder) for lack in lacks if lack.failed_at}
+            if isinstance(subject, Starved):  # its producers may have a run that is stuck or idle, or no run at all
+                producers = {TaskRunKey.of(lack.holder) for lack in lacks if lack.holder.dag_id}
+                awaited |= producers | {task._replace(run_id=None) for task in producers}
         return Suspects({TaskRunKey.of(subject)}, awaited)
 
     def of_deadline(self, result: SlaResult) -> Suspects:

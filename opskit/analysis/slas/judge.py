@@ -23,7 +23,7 @@ from opskit.analysis.slas.targets import Target, targets_of
 from opskit.analysis.slas.usual import UsualLandings
 from opskit.history import History
 from opskit.history.frames import conform, left_join, read_rows, stack
-from opskit.history.instants import NEVER, instant, instants, moments
+from opskit.history.instants import NEVER, instant, instants, micros, moments
 from opskit.history.schema import (
     NAME,
     RUN_KEY,
@@ -232,10 +232,24 @@ def _needs_a_person(chain: Chain, fleet: Fleet) -> bool:
 
 
 def _doom_the_inactive(facts: Facts, results: pd.DataFrame) -> None:
-    """A run that is due, and that a paused or vanished DAG will not make, puts its deadline at risk."""
-    rows = results[(results.outcome == "not_yet_due") & results.dag_id.isin(facts.fleet.paused_or_removed)]
-    for place, dag_id, due_at in zip(rows.index, rows.dag_id, instants(rows.due_at), strict=True):
-        if (facts.due_times.unscheduled[dag_id].owed >= due_at).any():
+    """A run that is due, and that a paused or vanished DAG will not make, puts its deadline at risk.
+
+    So it does that of a DAG which waits only for its assets.
+    """
+    if not (inactive := facts.fleet.paused_or_removed):
+        return
+
+    def owes_a_run(dag_id: str | None, since: pd.Timestamp) -> bool:
+        if not dag_id or dag_id not in inactive:
+            return False
+        met_at = facts.assets.met_at(dag_id, None)
+        return bool(met_at or (facts.due_times.unscheduled[dag_id].owed >= instant(since)).any())
+
+    is_awaited = (results.outcome == "not_yet_due") & (results.counted_from <= facts.h.as_of)
+    rows = results[is_awaited & results.dag_id.isin(facts.graph.downstream_dags(inactive))]
+    for place, dag_id, since in zip(rows.index, rows.dag_id, rows.due_at.fillna(rows.counted_from), strict=True):
+        producers = [lack.holder.dag_id for lack in facts.assets.lacking(dag_id, micros(facts.h.as_of))]
+        if owes_a_run(dag_id, since) or (producers and all(owes_a_run(one, since) for one in producers)):
             results.loc[place, "status"] = "at_risk"
 
 

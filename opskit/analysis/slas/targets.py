@@ -87,9 +87,17 @@ def targets_of(facts: Facts, slas: tuple[Sla, ...] | None) -> tuple[list[Target]
 
 def dags_with_an_sla(evidence: FactsWithSlas) -> set[str]:
     """The DAGs that the user's SLAs choose, by name, glob, tag or owner. One for every DAG singles out none."""
-    slas = evidence.h.slas if evidence.slas is None else evidence.slas
-    choosy = (sla for sla in slas if sla.dag != "*" or sla.filter.tag or sla.filter.owner)
+    choosy = (sla for sla in _slas_of(evidence) if sla.dag != "*" or sla.filter.tag or sla.filter.owner)
     return {dag_id for sla in choosy for dag_id in _dags_of(evidence, sla)}
+
+
+def is_named_by_an_sla(evidence: FactsWithSlas, dag_id: str) -> bool:
+    """Whether one names the DAG outright, and so expects its runs even while it is paused."""
+    return any(sla.dag == dag_id for sla in _slas_of(evidence))
+
+
+def _slas_of(evidence: FactsWithSlas) -> tuple[Sla, ...]:
+    return evidence.h.slas if evidence.slas is None else evidence.slas
 
 
 def _dags_of(facts: Facts | FactsWithSlas, sla: Sla) -> list[str]:

@@ -84,6 +84,117 @@ def test_a_paused_consumer_is_found_once_its_asset_is_updated():
     assert [list(opskit.findings(fleet(as_of)).kind) for as_of in ("03:12", "04:00")] == [[], ["paused"]]
 
 
+def daily(s, first, last, **columns):
+    for day in range(first, last - 1, -1):
+        s.simple_run(days_ago(day), logical_date=days_ago(day), **columns)
+    return s
+
+
+def switched(dag_id, action, when):
+    return {"dag_id": dag_id, "action": action, "user": "admin", "requested_at": at(when)}
+
+
+def test_an_old_pause_is_still_a_pause_where_an_sla_expects_the_runs():
+    [found] = open_incidents(paused("PPP", 16), opskit.Sla("etl", finish_by="06:00")).itertuples()
+    assert (found.kind, found.rerun[-1]) == ("paused", "airflow dags unpause etl")
+
+
+@pytest.mark.parametrize("run_type", ["manual", "backfill"])
+def test_a_paused_dag_that_was_only_tried_by_hand_is_quiet(run_type):
+    s = daily(
+        Scenario().dag("busy").simple_run("11:00").dag("etl", "0 2 * * *", is_paused=True), 4, 3, run_type=run_type
+    )
+    assert opskit.findings(s.history(NOW, SINCE)).empty
+
+
+def test_a_failure_during_a_pause_did_not_lead_to_it():
+    s = daily(Scenario().dag("etl", "0 2 * * *", is_paused=True), 5, 3)
+    found = open_incidents(s.simple_run("09:00", state="failed", run_type="manual").history(NOW, SINCE))
+    assert dict(zip(found.kind, found.since, strict=True)) == {"failed": at("09:10"), "paused": days_ago(2)}
+
+
+def test_a_pause_is_not_blamed_for_runs_that_were_missed_outside_it():
+    def missing(is_paused, *actions):
+        s = Scenario().dag("busy").simple_run("11:00").dag("etl", "0 2 * * *", is_paused=is_paused)
+        return only_item(daily(s, 5, 3).history(NOW, SINCE, actions=actions))
+
+    assert missing(True, switched("etl", "paused", "01:00")).impact == (
+        "It has missed 3 runs, 2 of them before the pause",
+    )
+    brief = switched("etl", "paused", "2026-01-13 01:00"), switched("etl", "unpaused", "2026-01-13 03:00")
+    assert missing(False, *brief).cause == ("no reason is on record",)
+
+
+def with_consumer(s, first, last, **dag):
+    s.dag("report", "Asset", asset_condition='"s3://a"', **dag).link(None, "source", "load", "asset")
+    for day in range(first, last - 1, -1):
+        s.simple_run(days_ago(day) + minutes(10.05), run_type="asset_triggered")
+    return s
+
+
+def producer(last, **dag):
+    s = Scenario().dag("busy").simple_run("11:00").dag("source", "0 2 * * *", **dag)
+    return daily(s.define("load", outlets=["s3://a"]), 12, last)
+
+
+def test_a_consumer_that_seldom_runs_is_found_by_the_updates_since_its_pause():
+    s = with_consumer(producer(0), 30, 30, is_paused=True)
+    h = s.history(NOW, SINCE, actions=[switched("report", "paused", days_ago(13))])
+    assert only_item(h).title == "report is paused"
+
+
+def skipping(s):
+    for day in range(4, -1, -1):
+        end = days_ago(day) + minutes(1)
+        s.run(days_ago(day), end).task("load", days_ago(day), end, "skipped")
+    return s
+
+
+@pytest.mark.parametrize(
+    ("s", "kind"),
+    [
+        (producer(5, is_paused=True), "paused"),
+        (producer(5, is_active=False, last_parsed_at=days_ago(5)), "dag_gone"),
+        (producer(5), "missing_run"),
+        (producer(5, max_active_runs=1).run(days_ago(4)).task("load", days_ago(4)), "stuck"),
+        (skipping(producer(5)), "no_work"),
+    ],
+)
+def test_a_starved_consumer_joins_its_producers_incident(s, kind):
+    [found] = open_incidents(with_consumer(s, 12, 5).history(NOW, SINCE)).itertuples()
+    assert (found.kind, found.dag_id) == (kind, "source")
+    assert "missing_run:report::" in found.members
+
+
+@pytest.mark.parametrize(
+    ("s", "status"),
+    [
+        (with_consumer(producer(1, is_paused=True), 12, 1), "at_risk"),
+        (with_consumer(producer(0), 12, 1, is_paused=True), "at_risk"),
+        (with_consumer(producer(0, is_paused=True), 12, 0, is_paused=True), "met"),
+    ],
+)
+def test_a_pause_puts_a_consumers_deadline_at_risk_once_it_has_cost_a_run(s, status):
+    h = s.history(NOW, SINCE)
+    sla = opskit.Sla("report", finish_by="14:00")
+    assert opskit.sla_status(h, sla).status.iloc[-1] == status
+    assert list(open_incidents(h, sla).kind) == (["paused"] if status == "at_risk" else [])
+
+
+@pytest.mark.parametrize(
+    ("s", "dag_id", "why"),
+    [
+        (producer(2, is_paused=True), "source", "the DAG is paused"),
+        (with_consumer(producer(0), 12, 1, is_paused=True), "report", "the DAG is paused"),
+        (with_consumer(producer(0), 12, 1), "report", "no reason is on record"),
+        (with_consumer(producer(0), 12, 0), "report", None),
+    ],
+)
+def test_explain_does_not_pass_off_an_old_run_as_the_latest_that_was_due(s, dag_id, why):
+    notes = opskit.explain(s.history(NOW, SINCE), dag_id).notes
+    assert notes == ((f"That was its last run. The next is overdue: {why}.",) if why else ())
+
+
 def test_a_task_that_swallows_its_error_does_no_work():
     h = with_durations([2400, 2220, 2580] * 4 + [5] * 3).history(NOW, SINCE)
     item = only_item(h)
@@ -112,6 +223,38 @@ def test_so_does_one_that_always_ran_and_no_longer_does(is_mapped, sign):
 )
 def test_other_short_runs_are_quiet(seconds):
     assert "no_work" not in set(opskit.findings(with_durations(seconds).history(NOW, "2025-12-15 00:00")).kind)
+
+
+def weekdays_then_idle(days):
+    """Today is a Thursday."""
+    return [600 if ago >= days and days_ago(ago).day_of_week < 5 else 5 for ago in range(14, -1, -1)]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "days"),
+    [
+        pytest.param([2400] * 10 + [1, 7, 1, 6, 1], 5, id="idle runs of different lengths"),
+        pytest.param([2400] * 10 + [5, None, 5, None], 4, id="quick and skipped in turn"),
+        pytest.param([600] * 3 + [5] + [600] * 7 + [5] * 4, 4, id="after one holiday"),
+        pytest.param([600] * 3 + [5] + [600] * 9 + [5] * 2, None, id="a second holiday"),
+        pytest.param(weekdays_then_idle(3), 3, id="a weekday job"),
+        pytest.param(weekdays_then_idle(2), None, id="a weekday job on two holidays"),
+    ],
+)
+def test_an_uneven_record_does_not_hide_that_the_work_has_stopped(seconds, days):
+    found = opskit.findings(with_durations(seconds).history(NOW, SINCE))
+    assert list(found.since.dt.floor("h")) == ([days_ago(days - 1)] if days else [])
+
+
+@pytest.mark.parametrize(("other_side", "kinds"), [(30, []), (0.1, ["no_work"])])
+def test_a_branch_that_takes_its_other_side_at_last_is_quiet_if_that_works(other_side, kinds):
+    s = Scenario().dag("etl", None, "pick >> daily", "pick >> monthly").define("pick", operator="BranchPythonOperator")
+    for day in range(12, -1, -1):
+        chosen, other, length = ("daily", "monthly", 10) if day else ("monthly", "daily", other_side)
+        picked = days_ago(day) + minutes(1)
+        s.run(days_ago(day), picked + minutes(length)).task("pick", days_ago(day), picked)
+        s.task(chosen, picked, picked + minutes(length)).task(other, None, picked, "skipped")
+    assert list(open_incidents(s.history(NOW, SINCE)).kind) == kinds
 
 
 def test_a_first_weekend_is_quiet():
@@ -354,3 +497,37 @@ def test_explaining_the_last_run_says_that_the_next_has_not_come(company):
     assert "That was its last run. The next waits for" in str(
         opskit.explain(company.at("2026-03-14 06:00"), "sales_dashboard")
     )
+
+
+def with_sensors(*dag_ids, state="failed"):
+    """Each waits for `source`, and gives up today at 03:00."""
+    s = Scenario().dag("busy").simple_run("11:00")
+    for dag_id in dag_ids:
+        s.dag(dag_id).define("load", operator="ExternalTaskSensor").link("load", "source", "load", "sensor")
+        daily(s, 12, 1, length=11).run("02:00", "03:00", "failed" if state == "failed" else None, logical_date="02:00")
+        s.task("load", "02:00", "03:00", state)
+    return s
+
+
+@pytest.mark.parametrize(("dags", "state"), [("abcde", "failed"), ("a", "skipped")])
+def test_sensors_that_gave_up_together_or_softly_join_what_they_waited_for(dags, state):
+    s = daily(with_sensors(*dags, state=state).dag("source", "0 2 * * *", is_paused=True), 12, 1)
+    assert only_item(s.history(NOW, SINCE)).title == "source is paused"
+
+
+@pytest.mark.parametrize(("start", "incidents"), [("02:00", 1), ("03:20", 2)])
+def test_a_sensor_joins_a_task_that_overran_it_and_then_failed(start, incidents):
+    s = daily(with_sensors("etl").dag("source"), 12, 1).run("02:00", "03:30", "failed", logical_date="02:00")
+    assert len(open_incidents(s.task("load", start, "03:30", "failed").history(NOW, SINCE))) == incidents
+
+
+@pytest.mark.parametrize(("served_at", "incidents"), [("01:00", 1), ("03:00", 2)])
+def test_tasks_that_airflow_failed_in_an_idle_queue_stay_in_its_incident(served_at, incidents):
+    s = Scenario().dag("busy").run(served_at, at(served_at) + minutes(1))
+    s.task("load", served_at, at(served_at) + minutes(1), queue="gpu")
+    for dag_id in "ab":
+        s.dag(dag_id).run("04:00").task("load", queued="04:00", queue="gpu")
+    s.dag("etl").run("02:00", "02:40", "failed").task("load", None, "02:40", "failed", queued="02:00", queue="gpu")
+    entry = {"dag_id": "etl", "run_id": s.runs[-1]["run_id"], "task_id": "load", "try_number": 1}
+    entry |= {"logged_at": at("02:40"), "event": "stuck in queued tries exceeded"}
+    assert len(open_incidents(s.history("05:00", scheduler_failures=[entry]))) == incidents

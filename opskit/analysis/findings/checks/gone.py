@@ -20,8 +20,8 @@ DAG_GONE = Kind(
     "dag_gone",
     urgency=90,
     depth=30,
-    explains_downstream=("stuck", "sla_miss"),
-    explains_own=("sla_miss",),
+    explains_downstream=("stuck", "missing_run", "sla_miss", "at_risk"),
+    explains_own=("sla_miss", "at_risk"),
     is_grave=True,
 )
 KINDS = (DAG_GONE,)

@@ -11,7 +11,7 @@ from opskit.analysis.evidence import Evidence
 from opskit.analysis.facts.due_times import GRACE
 from opskit.analysis.facts.pauses import LONG_AGO, Pause, pause_at
 from opskit.analysis.findings.finding import Finding, Kind, Period
-from opskit.analysis.slas.targets import dags_with_an_sla
+from opskit.analysis.slas.targets import dags_with_an_sla, is_named_by_an_sla
 from opskit.history.frames import rows_of
 from opskit.history.instants import micros, moment_of
 from opskit.history.schema import Dag
@@ -38,6 +38,7 @@ class Paused(Finding):
     kind: Kind = PAUSED
     pause: Pause
     missed: int
+    missed_before: int = 0  # of those, the ones that were overdue before the pause
     held: int = 0
     is_count_exact: bool = True
 
@@ -55,15 +56,13 @@ def _present_pause(evidence: Evidence, dag: Dag) -> Paused | None:
     due_times = evidence.due_times
     pause = pause_at(h, dag.dag_id, h.as_of) or Pause()
     missed = [one for one in due_times.missed_due_times[dag.dag_id] if one.is_certain and one.is_open]
-    since = due_times.first_owed(dag.dag_id, missed[0]) if missed else _first_ignored_update(evidence, dag)
+    since = due_times.first_owed(dag.dag_id, missed[0]) if missed else _first_ignored_update(evidence, dag, pause)
     is_count_exact = not missed or (since == missed[0].due[0] and not missed[0].may_go_further_back)
     held_since = _held_runs(evidence, dag)
     since = since or min((max(at, pause.at or at) for at in held_since), default=None)
     if pause.is_by_airflow:  # nobody meant this one, so it need not have cost a run, and never grows old
         since = pause.at
-    elif not since or (
-        not _is_awaited(evidence, dag) and (since < h.as_of - LONG_AGO or rows_of(h.runs, dag.dag_id).empty)
-    ):
+    elif not since or not _matters(evidence, dag, since, is_on_record=bool(pause.at or held_since)):
         return None
     return Paused(
         severity="critical" if pause.is_by_airflow or dag.dag_id in dags_with_an_sla(evidence) else "warning",
@@ -71,9 +70,21 @@ def _present_pause(evidence: Evidence, dag: Dag) -> Paused | None:
         since=since,
         pause=pause,
         missed=sum(len(one.due) for one in missed),
+        missed_before=sum(int((one.due < pause.at - GRACE).sum()) for one in missed) if pause.at else 0,
         held=len(held_since),
         is_count_exact=is_count_exact,
     )
+
+
+def _matters(evidence: Evidence, dag: Dag, since: pd.Timestamp, *, is_on_record: bool) -> bool:
+    """Whether the DAG was running until lately, or something still counts on it.
+
+    Runs by hand show that it was running only if the pause, or a run that it holds, `is_on_record`.
+    """
+    runs = rows_of(evidence.h.runs, dag.dag_id)
+    was_running = len(runs) and (is_on_record or runs.run_type.isin(["scheduled", "asset_triggered"]).any())
+    is_promised = is_named_by_an_sla(evidence, dag.dag_id)
+    return bool(was_running and (since >= evidence.h.as_of - LONG_AGO or is_promised)) or _is_awaited(evidence, dag)
 
 
 def _held_runs(evidence: Evidence, dag: Dag) -> list[pd.Timestamp]:
@@ -89,11 +100,9 @@ def _held_runs(evidence: Evidence, dag: Dag) -> list[pd.Timestamp]:
     return found
 
 
-def _first_ignored_update(evidence: Evidence, dag: Dag) -> pd.Timestamp | None:
+def _first_ignored_update(evidence: Evidence, dag: Dag, pause: Pause) -> pd.Timestamp | None:
     """When the assets that a paused DAG is scheduled on first called for a run that it did not get."""
-    if dag.schedule_kind != "asset":
-        return None
-    met_at = evidence.assets.met_at(dag.dag_id)
+    met_at = evidence.assets.met_at(dag.dag_id, pause.at)
     return moment_of(met_at) if met_at and met_at < micros(evidence.h.as_of - GRACE) else None
 
 
