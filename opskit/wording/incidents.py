@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
-from opskit.analysis.facts.failures import Failure
+from opskit.analysis.facts.failures import Failure, had_passed
 from opskit.analysis.findings.finding import Status
 from opskit.analysis.findings.verdict import Level, Verdict
 from opskit.analysis.incidents.awaited import AwaitedRun
@@ -144,7 +144,10 @@ def without_exception(h: History, streak: FailureStreak) -> str | None:
         return "Why is not on record"
     if streak.first_event:
         return None
-    if streak.first.how == "failed" and not streak.first_try and streak.first.tries <= 1:
+    has_no_failed_try = streak.first.how == "failed" and not streak.first_try
+    if has_no_failed_try and had_passed(h, streak.first):
+        return "It had succeeded, and was set to failed afterwards"
+    if has_no_failed_try and streak.first.tries <= 1:
         return f"It never started: {_marked_or(h, streak, 'its executor may have lost it')}"
     if not (log := streak.log) or log.exception:
         return None

@@ -56,6 +56,16 @@ def test_a_run_that_is_absent_for_two_polls_and_returns_failed():
     assert h.attempts.state.tolist() == ["success", "failed"]
 
 
+def test_a_task_that_passed_and_is_then_marked_failed_is_not_said_never_to_have_started(capsys):
+    db = AirflowDb().dag()
+    db.run(ago(3))
+    opskit.load()
+    for table in ("dag_run", "task_instance"):
+        db.sql(f"update {table} set state = 'failed'")
+    main(["status"])
+    assert "It had succeeded, and was set to failed afterwards" in capsys.readouterr().out
+
+
 def test_an_airflow_that_has_lost_every_run_is_not_healthy():
     db = AirflowDb().dag()
     db.run(ago(3))

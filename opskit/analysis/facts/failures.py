@@ -136,6 +136,15 @@ def outlasted_timeout(h: History, failure: Failure) -> pd.Timedelta | None:
     return next((limit for limit in limits if (run.ended_at - run.started_at >= limit).any()), None)
 
 
+def had_passed(h: History, failure: Failure) -> bool:
+    """Whether the task is failed though its last try succeeded. Only a store still has that try as it ended."""
+    instances, tries = (
+        rows_of(table, failure.dag_id, run_id=failure.run_id, task_id=failure.task_id)
+        for table in (h.task_instances, h.attempts)
+    )
+    return bool(isin(instances[instances.state == "failed"], tries[tries.state == "success"], ATTEMPT_KEY).any())
+
+
 def _count_stopped(found: pd.DataFrame, stopped: pd.DataFrame, graph: TaskGraph) -> list[int]:
     """For each failure, how many tasks downstream of it are upstream_failed. With no graph, all in its run count."""
     casualties = grouped(zip(map(RunKey, stopped.dag_id, stopped.run_id), stopped.task_id, strict=True))
