@@ -11,7 +11,7 @@ from opskit.alerts.alert import ALERTED, Alert
 from opskit.alerts.gaps import gaps_left_by, may_be_unfilled, was_accepted
 from opskit.alerts.resolution import LONG_COOLDOWN, Resolver
 from opskit.alerts.routing import Destination, Routing
-from opskit.alerts.state import AlertState, State, Thread, moment_of
+from opskit.alerts.state import OPEN_STATES, AlertState, State, Thread, moment_of
 from opskit.analysis.findings.checks.gaps import GAP
 from opskit.analysis.findings.checks.no_work import NO_WORK
 from opskit.analysis.findings.finding import Key
@@ -179,7 +179,7 @@ class Case:
         namesakes = self.poll.threads_by_title.get((thread.channel, thread.title_key), ())
         return (
             is_machine(thread.channel)
-            or any(other is not thread and other.state is not State.WITHDRAWN for other in namesakes)
+            or any(_speaks_for(other, thread) for other in namesakes)
             or (not self.alerts and self._time_since(thread.last_open) >= _WITHDRAWN_KEPT_FOR)
         )
 
@@ -207,7 +207,8 @@ class Case:
 
     def is_paused_or_removed(self) -> bool:
         """Its DAG is paused or gone, or a finding of it is open but no longer alerted, which a pause brings about."""
-        is_unalerted = any(final_form(member) in self.resolver.open_findings for member in self.thread.members)
+        still_open = (member for member in self.thread.members if final_form(member) in self.resolver.open_findings)
+        is_unalerted = any(not self.poll.alerts_sharing([member]) for member in still_open)
         return is_unalerted or self.resolver.is_paused_or_removed(self.thread)
 
     def has_since_failed(self) -> bool:
@@ -256,3 +257,10 @@ class Case:
 
     def _is_unwanted_page(self) -> bool:
         return bool(self.alerts) and self.poll.routing.is_own_pager(self.thread.channel)
+
+
+def _speaks_for(other: Thread, withdrawn: Thread) -> bool:
+    """Whether the other thread is about the same trouble, and will have the last word on it or has had it."""
+    is_the_same = other.title == withdrawn.title or not set(other.members).isdisjoint(withdrawn.members)
+    has_ended_since = other.state is not State.WITHDRAWN and other.last_said > withdrawn.last_said
+    return is_the_same and (other.state in OPEN_STATES or has_ended_since)

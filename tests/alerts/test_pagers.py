@@ -196,9 +196,8 @@ def test_a_gap_leaves_a_pager_that_takes_only_what_is_critical(pager, monkeypatc
     assert pager.actions == ["trigger", "resolve"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("catchup", "passing"), [(False, "Recovered"), pytest.param(True, "Gap remains", marks=pytest.mark.slow)]
+    ("catchup", "passing"), [pytest.param(False, "Recovered", marks=pytest.mark.slow), (True, "Gap remains")]
 )
 def test_flapping_is_one_incident_that_is_over_when_it_has_stayed_well(catchup, passing, pager):
     outcomes = "FPFPFPFPPP"
