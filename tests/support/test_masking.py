@@ -37,6 +37,10 @@ odbc_connect=UID%3Detl%3BPWD%3Dhunter2%3B
 load --db-password hunter2
 load --client-secret "a hunter2"
 load -auth-token hunter2
+cannot reach etl:hunter2@warehouse
+user:hunter2@proxy.example.com
+etl:p@hunter2@10.0.0.5 refused
+auth=hunter2
 ['mysql', '--password', 'hunter2']
 mysql -u etl -phunter2 shop
 ['mysqldump', '-phunter2']
@@ -151,6 +155,10 @@ SPLIT = [
 ORDINARY = """
 Invalid token: it has expired
 token expired
+auth=kerberos
+jdbc:hive2://hive:10000/default;auth=noSasl
+user:alice@example.com and serviceAccount:1-compute@example.com, mailto:ops2@example.com
+rdd:org.apache.Foo@6d06d69c
 Failed to get token: 401 Client Error
 Could not refresh token: ConnectionError: refused
 refresh_token: load_staging failed

@@ -39,6 +39,10 @@ _REFUSED = re.compile(r"(?i)\b(?:invalid|bad|expired) (?:[a-z]++ )?$")
 _IN_SENTENCE = re.compile(r"[a-z](?<!with)(?<![Uu]sing) (?:API )?$")
 _VARIABLE = re.compile(r"[A-Z]++(?:_[A-Z\d]++)++")
 _REASON_CODE = re.compile(r"[A-Z_]++|(?:[A-Z][a-z]++){2,}|[a-z]++(?:_[a-z]++)++")
+_WAY_TO_LOG_IN = re.compile(
+    r"""(?ix) (?:kerberos|gssapi|spnego|negotiate|ntlm|ldap|(?:no)?sasl|plain|custom|basic|digest|bearer|oauth2?|oidc
+    |saml|sso|jwt|iam|google|m?tls|scram-sha-\d++|anonymous|disabled|enabled)[.,;)]?"""
+)
 _LONGEST_QUERY_TOKEN = 30
 
 # What may follow a secret-like name.
@@ -143,6 +147,8 @@ def _is_secret(name: re.Match[str], written: str) -> bool:
     if is_stand_in(written):
         return False
     value = unquoted(written)
+    if name[0].lower().endswith("auth") and _WAY_TO_LOG_IN.fullmatch(value):
+        return False
     if is_any_key(name[0]):
         return not looks_like_name(value)
     is_noun = name[0].isalpha() and name.string.startswith((":", " "), name.end())

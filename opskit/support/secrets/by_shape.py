@@ -13,6 +13,8 @@ _SAME_COMMAND = r"""(?:[^\n|;]|(?<=\\)\n){0,300}?[\s"']"""
 _THEN = r"""(?:["'],)?[ =]*+"""
 _WORD = r"\S{1,200}+[ ]"
 _USER = r"(?<![\w.:/@-])[\w.-]{1,64}+"
+_LABELLED_EMAIL = r"""(?i:(?:[\w.-]{0,30}(?:mail|mailto|account|recipient|sender|owner|author|contact)s?
+    |to|from|b?cc|reply-to|group|sip):[\w.+-]++|(?:user|member|principal):[a-z./_+-]++)@[\w-]++\.[A-Za-z]"""
 
 
 class Shape(NamedTuple):
@@ -56,6 +58,12 @@ _LOGINS = [
         "@tcp( @unix( @( @cloudsql", rf"""{_USER}:(?!//)(?P<secret>[^\s"']{{1,100}}?)@(?:(?:tcp|unix)?\(|cloudsql)"""
     ),
     _where("@", rf"""{_USER}:(?!//|\{{\w++\}}@)(?P<secret>[^\s"'@]{{1,100}}+)@(?!sha\d)[\w.-]*+(?::\d|/\w)"""),
+    # With only a host after it, it must be told from a labelled email address, a digest and a Java object.
+    _where(
+        "@",
+        rf"""(?=[A-Za-z])(?!{_LABELLED_EMAIL}){_USER}:(?![/<(\[{{$])(?P<secret>[^\s"':,]{{1,100}})
+        @(?!sha\d|[\da-f]{{6,}}+\b)(?:[A-Za-z]|\d++(?:\.\d++){{3}})""",
+    ),
     _where("@", rf"""{_USER}/(?P<secret>[^\s"'@/]{{1,100}}+)@(?://|\(DESC|(?!sha\d)[\w.-]++(?::\d{{4}}|/\w++["']))"""),
     _where("login", r"\b(?i:login):?[ ](?:with[ ]|as[ ])?[\w.@-]++[ ]/[ ](?P<secret>\S++)"),  # as people note one down
     _where(":5432: :5439: :6432: :*:", r""":(?:5432|5439|6432|\*):[\w*-]++:[\w.-]++:(?P<secret>[^\s"']++)"""),
