@@ -33,7 +33,7 @@ def tell_flapping(case: Case) -> None:
     alert = case.poll.starts.pop(thread)
     thread.flapping_since = (alert.since or case.poll.moment).timestamp()
     thread.is_acknowledged = False
-    if thread.title_key not in map(final_form, alert.members):  # another part of it is what came back
+    if not _is_named_by(thread, alert):  # another part of it is what came back
         _retitle(thread, alert)
     _tell(case, replace(_message_of(case, alert).with_note(_FLAPPING), state="Flapping"))
 
@@ -113,13 +113,18 @@ def _message_of(case: Case, alert: Alert) -> Message:
     return alert.message
 
 
+def _is_named_by(thread: Thread, alert: Alert) -> bool:
+    return thread.title_key in (alert.title_key, *map(final_form, alert.members))
+
+
 def _retitle(thread: Thread, alert: Alert) -> None:
     thread.title = alert.message.title
     thread.title_key = alert.title_key
 
 
 def _tell_update(case: Case, state: str) -> None:
-    if ALERTED[case.thread.kind].becomes:  # "may miss" is no title for what has since happened
+    is_over = not any(_is_named_by(case.thread, alert) for alert in case.alerts)  # and only another part of it lasts
+    if is_over or ALERTED[case.thread.kind].becomes:  # "may miss" is no title for what has since happened
         _retitle(case.thread, case.lead)
     _tell(case, replace(_message_of(case, case.lead), state=state, severity=case.severity))
 

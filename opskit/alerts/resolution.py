@@ -52,13 +52,14 @@ class Resolver:
 
     def is_paused_or_removed(self, thread: Thread) -> bool:
         """Whether its DAG was paused or deleted before it had mended. An import error outlasts a pause."""
-        return thread.kind != "import_error" and self._is_inactive(thread.dag_id) and not self._was_mended(thread)
+        is_inactive = self._is_inactive(thread.dag_id) or self._is_inactive(thread.title_key.dag_id)
+        return thread.kind != "import_error" and is_inactive and not self._was_mended(thread)
 
     def has_lost_its_sla(self, thread: Thread) -> bool:
         """Whether a miss dropped from sight only because its SLA was removed, changed or mistyped."""
-        if thread.kind not in (SLA_MISS.name, AT_RISK.name):
-            return False
         key = thread.title_key
+        if key.kind not in (SLA_MISS.name, AT_RISK.name):
+            return False
         runs = self._runs_of(str(key.dag_id))
         has_landed = ((runs.outcome == "success") & (runs.ended_at >= moment_of(thread.since))).any()
         return not has_landed and key not in self._judged_slas

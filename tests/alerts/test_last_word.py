@@ -206,3 +206,14 @@ def test_flapping_is_titled_by_the_part_that_came_back(inbox):
     for outcomes in ("F", "FP"):
         inbox.check(two_dags(outcomes, outcomes, shares_error=True))
     assert inbox.states(two_dags("FPP", "FPF", shares_error=True)) == ["Flapping: b.load failed"]
+
+
+def test_a_reminder_is_titled_by_the_part_that_is_still_open(inbox):
+    inbox.check(two_dags("F", "F", shares_error=True))
+    assert inbox.states(two_dags("FPPPP", "FFFFF", shares_error=False)) == ["Still open: b.load failed"]
+    assert inbox.states(two_dags("FPPPPP", "FFFFFP", shares_error=False)) == ["Recovered: b.load failed"]
+
+
+def test_a_reminder_of_a_gap_is_not_titled_by_the_failure_that_left_it(inbox):
+    told = [inbox.states(hourly(outcomes, "0 * * * *", catchup=True)) for outcomes in ("F", "FP", "FPPPPP")]
+    assert told[1:] == [["Gap remains: etl.load failed"], ["Still open: etl has a gap"]]
