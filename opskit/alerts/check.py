@@ -13,6 +13,7 @@ import pandas as pd
 from opskit.alerts.acknowledge import forget_ended
 from opskit.alerts.decide import Decider
 from opskit.alerts.deliver import deliver
+from opskit.alerts.former_store import take_over_from_former_store
 from opskit.alerts.mistakes import unknown_kinds, unmatched_routes
 from opskit.alerts.refresh import forget_expired, refresh
 from opskit.alerts.routing import Routing
@@ -33,7 +34,7 @@ from opskit.notify.channels import kind_of
 from opskit.notify.message import Message
 from opskit.sources.address import identify
 from opskit.store import Store
-from opskit.store.acks import read_acks
+from opskit.store.acks import read_acks, start_again_if_lost
 from opskit.store.logs import StoredLogs
 from opskit.support.errors import InputError, OpskitError, SourceError, StoreError
 from opskit.support.problems import contained, describe
@@ -44,6 +45,7 @@ NOBODY = "(no channel is set)"
 _CANNOT_REMEMBER = "opskit cannot remember what it has sent, so alerts may repeat until its store can be written."
 _KEPT_LOCALLY = "Until the store can be written, only this machine remembers what was sent."
 _FORGOT = "opskit's alert memory was damaged and has been set aside. Resolve by hand any page whose trouble is over."
+_LOST_ACKS = "The acknowledgements were damaged or deleted, and are lost. Acknowledge again what is in hand."
 _KEPT_FOR_A_REMOVED_CHANNEL = pd.Timedelta(days=7)
 
 
@@ -123,6 +125,7 @@ class _Check:
         if not settings.store and not settings.name:  # else a missing source is itself alerted
             self._refuse_unasked_demo(settings)
         self._settings = with_default_store(settings)
+        self._has_default_store = not settings.store
         self._state_store = state_store
         self._state = AlertState()
         self._using_state = Lock()
@@ -136,6 +139,8 @@ class _Check:
     def run(self, read: Callable[[], History]) -> Checked:
         state_store = self._state_store
         with state_store.holding(str(self._settings.store), writes=not self._dry_run) as self._state:
+            if not self._dry_run and not state_store.problem:
+                self._repair()
             situation = self._decide(read)
             self._deliver()
         if situation and not self._dry_run:
@@ -166,6 +171,15 @@ class _Check:
         h = without_the_store(settings, [BlindSpot("kept_history", problem)] if self._state_store.is_saved else [])
         self.problems.append(f"{problem} Airflow was read directly.")
         return h
+
+    def _repair(self) -> None:
+        if self._has_default_store:
+            with contained(self.problems, "The store of the former address"):
+                take_over_from_former_store(self._settings, self._state, self._save)
+        had_some = any(thread.is_acknowledged for thread in self._state.open_threads)
+        with contained(self.problems, "Acknowledgements"):
+            if start_again_if_lost(str(self._settings.store), had_some=had_some):
+                self.problems.append(_LOST_ACKS)
 
     def _refuse_unasked_demo(self, settings: Settings) -> None:
         if not self._takes_any_source:

@@ -104,11 +104,13 @@ class Decider:
 
     def _move_threads(self, poll: Poll) -> None:
         state = self._state
+        name = self._settings.name
+        for thread in (*state.threads, *state.cooldown):
+            if thread.airflow != name:  # it is from when its Airflow had another name, or none
+                thread.title = of_airflow(thread.title.replace(of_airflow("", thread.airflow), "", 1), name)
+                thread.airflow = name
         matcher = Matcher(poll)
         for thread in state.threads:
-            # It may be from before its Airflow had a name.
-            thread.airflow = self._settings.name
-            thread.title = of_airflow(thread.title, thread.airflow)
             with contained(self.problems, thread.key):
                 matcher.adopt_gaps(thread)
         for alert in poll.alerts:

@@ -167,15 +167,13 @@ def _parse_table(
     for key, value in values.items():
         if isinstance(value, str) and holds_secret(value):
             raise InputError(f"{key} in {where} holds a secret. Move it to {variable_of(key, airflow)}.")
-        if key in _PATHS and _is_path(value, file.parent, must_exist=key == "source"):
+        if key in _PATHS and _is_path(value):
             values[key] = str(file.parent / Path(value).expanduser())
     return values
 
 
-def _is_path(value: str, folder: Path, *, must_exist: bool) -> bool:
-    if not value or "://" in value or value.lower() == DEMO:
-        return False
-    return not must_exist or (folder / Path(value).expanduser()).exists()
+def _is_path(value: str) -> bool:
+    return bool(value) and "://" not in value and value.lower() != DEMO
 
 
 def _parsed(parse: Callable[[Any], object], value: object, where: str) -> Any:

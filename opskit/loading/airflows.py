@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import pandas as pd
 
 from opskit.config import Settings
+from opskit.config.keys import DEFAULT_NAME
 from opskit.history import History
 from opskit.history.coverage import DEMO
 from opskit.history.frames import read_rows
@@ -19,8 +20,9 @@ from opskit.history.schema import Dag
 from opskit.history.silences import AlertTarget, Filter, split_owners
 from opskit.history.slas import Sla
 from opskit.loading.silences import default_store, state_folder
-from opskit.sources.address import identify
+from opskit.sources.address import Address, identify
 from opskit.store import Store
+from opskit.store.delta import DeltaStore
 from opskit.support.errors import InputError, OpskitError, SourceError, nearest_or_all
 from opskit.support.files import write_whole
 from opskit.support.text import digest_of, some
@@ -70,13 +72,21 @@ def naming_its_variables(settings: Settings) -> Iterator[None]:
 
 
 def _with_their_stores(settings: Settings) -> list[Settings]:
-    """Each has a folder in the store, except the one that had the store to itself before there were several."""
+    """Each has a folder in the store by its name, unless its history is at the top or under a name that it once had."""
     every = settings.airflows()
     sharing = [one for one in every if one.store and one.store == settings.store]
     if not settings.named or not sharing:
         return every
-    first_owner = every[0] if settings.source else _whose(str(settings.store), sharing)
-    return [replace(one, store=_part_of(one)) if one in sharing and one is not first_owner else one for one in every]
+    top = str(settings.store)
+    parts = {one.name: _part_of(one) for one in sharing}
+    folders = [f"{top.rstrip('/')}/airflows/{name}" for name in _noted("folders", top, _folder_names).split()]
+    for folder in (folder for folder in folders if folder not in parts.values()):
+        if renamed := _whose(folder, [one for one in sharing if parts[one.name] not in folders]):
+            parts[renamed.name] = folder
+    new = [one for one in sharing if parts[one.name] == _part_of(one)]
+    if first_owner := _whose(top, sharing) or _heir(top, new):
+        parts[first_owner.name] = top
+    return [replace(one, store=parts.get(one.name, one.store)) for one in every]
 
 
 def _part_of(airflow: Settings) -> str:
@@ -84,30 +94,51 @@ def _part_of(airflow: Settings) -> str:
 
 
 def _whose(store: str, candidates: Sequence[Settings]) -> Settings | None:
-    """The Airflow whose history is at the top of the store. Several may be served under one address.
+    """The Airflow whose history it holds. Several may be served under one address."""
+    recorded = _recorded_address(store) if candidates else ""
+    fitting = (one for one in candidates if recorded and _is_under(one.source or "", recorded))
+    return min(fitting, key=lambda one: len(_parts(one.source or "")), default=None)
 
-    If none has its address, that may have changed. The first that is new then gets it, and its sync asks about that.
+
+def _heir(top: str, candidates: Sequence[Settings]) -> Settings | None:
+    """Who gets the top of a store that has nobody's address: the plain source, or else the first that is new.
+
+    The address may have changed, which that one's sync asks about.
     """
-    if not (recorded := _recorded_address(store)):
-        return None
-    if fitting := [one for one in candidates if _is_under(one.source or "", recorded)]:
-        return min(fitting, key=lambda one: len(_parts(one.source or "")))
-    real = (one for one in candidates if (one.source or DEMO).lower() != DEMO)
-    return next((one for one in real if not _recorded_address(_part_of(one))), None)
+    for one in candidates:
+        may_have_moved = (one.source or DEMO).lower() != DEMO and _recorded_address(top)
+        if (one.name == DEFAULT_NAME or may_have_moved) and not _recorded_address(_part_of(one)):
+            return one
+    return None
 
 
-def _recorded_address(store: str) -> str | None:
-    """A note on this machine stands in for a store that cannot be read, so that its open pages are not forgotten."""
-    note = state_folder() / f"source-{digest_of(store)[:12]}"
-    with suppress(SourceError):
+def _folder_names(store: str) -> str:
+    delta_store = DeltaStore(store, {})
+    with delta_store.explained("read"):
+        if delta_store.folder:
+            return " ".join(sorted(path.name for path in (delta_store.folder / "airflows").iterdir()))
+        return " ".join(sorted(delta_store.storage.folders("airflows")))
+
+
+def _recorded_address(store: str) -> str:
+    def read(store: str) -> str:
         source = Store(store).source()
-        address = source.mwaa_address or source.name
+        return source.mwaa_address or source.name
+
+    return _noted("source", store, read)
+
+
+def _noted(what: str, store: str, read: Callable[[str], str]) -> str:
+    """A note on this machine stands in for a store that cannot be read, so that its open pages are not forgotten."""
+    note = state_folder() / f"{what}-{digest_of(store)[:12]}"
+    with suppress(SourceError):
+        text = read(store)
         with suppress(OSError, InputError):
-            write_whole(note, address.encode())
-        return address
+            write_whole(note, text.encode())
+        return text
     with suppress(OSError):
         return note.read_text(encoding="utf-8")
-    return None
+    return ""
 
 
 def _is_under(source: str, recorded: str) -> bool:
@@ -128,12 +159,15 @@ def _parts(address: str) -> list[object]:
 
 
 def with_default_store(settings: Settings) -> Settings:
-    """A named Airflow whose source is missing has a store too, in which to remember the alert about that."""
+    """A file that has vanished keeps its store. A named Airflow always has one, to remember that it was missing."""
     if settings.store:
         return settings
     try:
         return replace(settings, store=default_store(identify(None, settings), settings))
     except InputError:
+        store = default_store(Address("sqlite_file", str(Path(settings.source or "").expanduser())), settings)
+        if settings.source and Path(store).exists():
+            return replace(settings, store=store)
         if not settings.name:
             raise
         return replace(settings, store=str(state_folder() / digest_of(settings.file, settings.name)[:12]))

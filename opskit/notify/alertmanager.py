@@ -75,8 +75,8 @@ def labels_of(message: Message) -> dict[str, str]:
         "alertname": _NAME,
         "key": message.key,
         "source": message.source,
-        # An alert that was opened before its Airflow had a name keeps its labels.
-        "airflow": message.airflow if str(message.key).startswith(f"{message.airflow}/") else None,
+        # An alert keeps its labels, and so the name that its Airflow had when it was opened.
+        "airflow": str(message.key).partition(":")[0].rpartition("/")[0],
         "severity": message.severity,
         "dag_id": message.dag_id,
         "owner": message.owner,

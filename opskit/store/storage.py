@@ -42,6 +42,11 @@ class Storage:
         found = self._files.get_file_info_selector(fs.FileSelector(folder, allow_not_found=True, recursive=True))
         return {file.path: file.size for file in found if file.is_file}
 
+    def folders(self, folder: str) -> list[str]:
+        """The names of those directly under `folder`."""
+        found = self._files.get_file_info_selector(fs.FileSelector(folder, allow_not_found=True))
+        return [entry.base_name for entry in found if not entry.is_file]
+
     def move(self, folder: str, into: str) -> None:
         for path in self.sizes(folder):
             self._files.move(path, f"{into}/{path}")

@@ -7,8 +7,10 @@ import pytest
 import opskit
 from opskit.alerts import acknowledge as acknowledging
 from opskit.alerts.acknowledge import acknowledge, draft, open_incidents
+from opskit.alerts.check import check
 from opskit.answers.troubles import evidence_of, situation_of
 from opskit.cli import main
+from opskit.config import read_settings
 from opskit.store.acks import read_acks
 from opskit.store.delta import DeltaStore
 from tests.helpers.airflow_db import AirflowDb, ago
@@ -235,3 +237,18 @@ def test_the_button(db):
     assert [one.note for one in read_acks("store")] == ["restoring"]
     explorer.answer({"do": "unack"})
     assert (read_acks("store"), "Silenced" in str(explorer.parts())) == ((), False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("destroy", [lambda file: file.write_text("junk"), Path.unlink])
+def test_check_says_once_that_they_are_lost_and_new_ones_can_be_made(destroy, ack):
+    def problems():
+        return check(read_settings(), read=lambda: as_loaded(hourly("F"))).problems
+
+    store = ack(hourly("F"))
+    assert problems() == []
+    for file in [path for path in Path(store, "opskit_acks").rglob("*") if path.is_file()]:
+        destroy(file)
+    [problem] = problems()
+    assert ("acknowledgements were damaged or deleted" in problem, problems()) == (True, [])
+    assert read_acks(ack(hourly("F")))

@@ -272,3 +272,56 @@ def test_the_heartbeat_needs_every_airflow_read_and_every_message_delivered(dbs,
         assert beats() == 1
         Path("new.db").unlink()
         assert (beats(), beats("--airflow", "old")) == (0, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["", 'store = "store"\n'])
+def test_one_that_is_renamed_keeps_its_pages_and_is_told_by_its_new_name(store, dbs, pager, capsys):
+    settings(store + BOTH)
+    main(["check"])
+    settings(store + BOTH.replace("airflow.old", "airflow.legacy"))
+    assert run(capsys, "check") == (0, "")
+    dbs[0].rerun(dbs[0].failed, ago(0.02))
+    assert run(capsys, "check")[1].endswith("Recovered: [legacy] etl.load failed\n")
+    assert pages(pager) == ["New: [new] etl.load"]
+
+
+@pytest.mark.slow
+def test_each_keeps_its_part_of_the_store_whatever_it_is_called_and_whoever_joins(dbs):
+    def parts(text):
+        settings(f'store = "store"\n{text}')
+        return {one.name: Path(one.store).name for one in airflows(read_settings())}
+
+    for text in ('source = "old.db"', BOTH):
+        parts(text)
+        main(["sync"])
+    assert parts(f'source = "third.db"\n{BOTH}') == {"default": "default", "old": "store", "new": "new"}
+    assert parts('source = "new.db"\n[airflow.old]\nsource = "old.db"') == {"default": "new", "old": "store"}
+    renamed = BOTH.replace("airflow.new", "airflow.next")
+    assert parts(renamed) == {"old": "store", "next": "new"}
+    Path("store").rename("unmounted")
+    assert parts(renamed) == {"old": "store", "next": "new"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("heading", ["", "[airflow.old]\n"])
+def test_a_file_that_vanishes_is_paged_until_it_is_back_though_no_store_is_set(heading, dbs, pager):
+    settings(f'{heading}source = "old.db"')
+    main(["check"])
+    before = pages(pager)
+    Path("old.db").rename("away.db")
+    main(["check"])
+    assert "cannot read Airflow" in pages(pager)[1]
+    Path("away.db").rename("old.db")
+    assert (main(["check"]), pages(pager)) == (0, before)
+
+
+@pytest.mark.parametrize("before", ["[airflow.a]", '[airflow.a]\nsource = "odl.db"', 'source = "empty.db"'])
+def test_mending_an_address_ends_the_page_about_it_though_no_store_is_set(before, pager):
+    AirflowDb(path="old.db").dag().run(ago(1))
+    Path("empty.db").touch()
+    settings(before)
+    main(["check"])
+    assert "cannot read Airflow" in pages(pager)[0]
+    settings(before.partition("source")[0] + '\nsource = "old.db"')
+    assert (main(["check"]), pages(pager)) == (0, [])

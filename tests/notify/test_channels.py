@@ -1,5 +1,6 @@
 import json
 import logging
+from dataclasses import replace
 
 import apprise
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opskit
+from opskit.notify.alertmanager import labels_of
 from opskit.notify.apprise_channel import Apprise
 from opskit.notify.message import Message
 from opskit.notify.slack import Slack, payload
@@ -116,3 +118,10 @@ def test_a_webhook_that_answers_with_a_code_of_success_has_taken_the_message(cod
     with WebServer(lambda request: Reply(200, {"code": code})) as server:
         Webhook(server.origin)(Message("Failed", "bad", "etl"))
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("name", ["old", "renamed", None])
+def test_an_alert_keeps_its_labels_whatever_its_airflow_is_now_called(name):
+    message = Message("Recovered", "good", "title", airflow=name)
+    assert labels_of(replace(message, key="old/import_error:::dags/a.py"))["airflow"] == "old"
+    assert "airflow" not in labels_of(replace(message, key="import_error:::dags/a.py"))

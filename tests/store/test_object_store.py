@@ -1,13 +1,16 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import boto3
 import pytest
 
 import opskit
+from opskit.config import read_settings
 from opskit.diagnosis import Log
 from opskit.history.logs import TryKey
+from opskit.loading.airflows import airflows
 from opskit.store import delta, lease
 from opskit.store.delta import DeltaStore
 from opskit.store.logs import StoredLogs
@@ -128,3 +131,12 @@ def test_a_holder_that_slept_through_a_takeover_writes_nothing(s3, monkeypatch):
         count_up()
         sleeper.publish({"count": 100})
     assert count_up() == 2
+
+
+@pytest.mark.slow
+def test_a_renamed_airflow_keeps_its_folder_on_s3(s3):
+    AirflowDb().dag().run(ago(3))
+    Path("opskit.toml").write_text('[airflow.old]\nsource = "airflow.db"')
+    opskit.load()
+    Path("opskit.toml").write_text('[airflow.legacy]\nsource = "airflow.db"')
+    assert [one.store for one in airflows(read_settings())] == ["s3://airflow/airflows/old"]
