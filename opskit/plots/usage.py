@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from opskit.analysis.capacity.usage import load_by_hour, slot_spans
+from opskit.analysis.capacity.usage import HOUR, load_by_hour, slot_spans
 from opskit.analysis.facts import Facts
 from opskit.history.instants import micros
 from opskit.plots import style
@@ -29,9 +29,10 @@ def draw_usage(account: Facts, since: pd.Timestamp, pool: str | None = None) -> 
     local = since.tz_convert(h.timezone)
     first_hour = since - (local.tz_localize(None) - local.tz_localize(None).floor("h"))
     hours = pd.date_range(first_hour, h.as_of, freq="h", inclusive="left").as_unit("us")
-    load = load_by_hour(slot_spans(account, np.append(np.maximum(hours.asi8, micros(since)), micros(h.as_of))))
+    edges = np.append(np.maximum(hours.asi8, micros(since)), micros(h.as_of))
+    load = load_by_hour(slot_spans(account, edges))
     known = {*h.pools.pool, *load.pool.dropna()}
-    if pool is not None and pool not in known:
+    if pool is not None and str(pool) not in known:
         raise InputError(f"There is no pool {pool!r} here.{suggestion(str(pool), known)}")
     busiest = load.groupby("pool")[["waiting", "mean"]].sum().sort_values(["waiting", "mean"], ascending=False).index
     pools = [name for name in busiest if pool in (None, name)]
@@ -42,9 +43,12 @@ def draw_usage(account: Facts, since: pd.Timestamp, pool: str | None = None) -> 
     others = len(pools) > len(shown) and f"the busiest {len(shown)} of {len(pools):,} pools"
     figure = style.new_figure(h, title, facts(f"hours in {h.timezone}", others), plot_height=_PANEL_HEIGHT * len(shown))
     hour_of_week = pd.Series((wall := hours.tz_convert(h.timezone)).day_of_week * 24 + wall.hour)
+    # The window cuts its first and last hours short.
+    hours_seen = pd.Series(np.diff(edges) / HOUR).groupby(hour_of_week).sum()
     for place, name in enumerate(shown):
         own = load[load.pool == name].set_index("period")[["mean", "peak"]].reindex(hour_of_week.index, fill_value=0)
-        week = own.groupby(hour_of_week).agg({"mean": "mean", "peak": "max"}).reindex(_WEEK)
+        week = own.groupby(hour_of_week).agg({"mean": "sum", "peak": "max"}).reindex(_WEEK)
+        week["mean"] /= hours_seen
         _add_panel(figure, name, week, account.limits.slots.get(name), place, len(shown))
     figure.update_xaxes(
         tickvals=_WEEK[::24].tolist(),

@@ -29,7 +29,7 @@ def slot_spans(facts: Facts, edges: np.ndarray) -> pd.DataFrame:
     spans = spans[is_wanted & (spans.since < edges[-1])]
     rows = spans[[*TASK_KEY, "pool", "slots"]].assign(
         queue=timeline.table.tries.queue.array.take(spans.of_try.to_numpy()),
-        is_waiting=is_waiting,
+        is_waiting=is_waiting.loc[spans.index],
         waits_for_pool=spans.reason == "pool",
         has_failed=spans.state == "failed",
         is_sensing=spans.phase.isin(set(STARTED_PHASES) - {"running"}),

@@ -124,3 +124,15 @@ def test_the_review_shows_capacity_what_changed_and_how_big_a_pool_should_be(com
 def test_the_quietest_hours_are_empty_ones_before_a_longer_stretch_of_light_use():
     day = [10] * 4 + [0.5] * 8 + [10] * 4 + [0] * 4 + [10] * 4
     assert quietest_hours(pd.Series(day * 7)) == "16:00 to 20:00"
+
+
+def test_a_task_that_never_got_as_far_as_a_slot_has_no_usage():
+    h = Scenario().dag().run("06:00").task("load").history("10:00")
+    assert opskit.usage(h).empty
+    assert opskit.plot_usage(h).layout.annotations[0].text == "No task held a slot in the window."
+
+
+def test_an_hour_that_the_window_cuts_has_its_whole_load():
+    h = Scenario().dag().run("2026-01-08 00:00").task("load", "2026-01-08 00:00").history("10:20", "2026-01-08 10:20")
+    [average] = opskit.plot_usage(h).select_traces({"name": "on average"})
+    assert list(average.y) == pytest.approx([1] * 168)
