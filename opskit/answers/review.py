@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from functools import cached_property
 from html import escape
+from numbers import Integral, Real
 from typing import NamedTuple
 
 import pandas as pd
 
+from opskit.analysis.capacity.usage import NOBODY
 from opskit.analysis.evidence import Evidence
 from opskit.analysis.review.fixes import Fix, contention, fixes
 from opskit.analysis.review.gains import Gains
@@ -21,6 +23,7 @@ from opskit.history import History
 from opskit.history.frames import conform, frame_of, read_rows
 from opskit.history.schema import COUNT, LENGTH, TEXT, Count, MaybeText, Number, Text
 from opskit.history.slas import Sla
+from opskit.history.times import ONE_DAY
 from opskit.support.errors import InputError
 from opskit.wording import reviews
 from opskit.wording.slas import allowance_basis
@@ -59,11 +62,12 @@ def review(h: History, slas: Slas = None, *, days: float | None = None) -> Revie
 
 class Review:
     def __init__(self, evidence: Evidence, days: float | None = None) -> None:
-        if days is not None and not days > 0:
-            raise InputError(f"days must be above 0, not {days!r}.")
+        if days is not None and not (isinstance(days, Real) and float(days) > 0):
+            raise InputError(f"days must be a number above 0, not {days!r}.")
         h = self.history = evidence.h
         covered = h.as_of - h.coverage.since
-        self.since = h.as_of - (covered / 2 if days is None else min(pd.Timedelta(days=days), covered))
+        length = covered / 2 if days is None else covered if days >= covered / ONE_DAY else float(days) * ONE_DAY
+        self.since = h.as_of - length
         self.evidence = evidence
         self._reliability = Reliability(evidence, self.since)
         self._gains = Gains(evidence, self.since)
@@ -77,7 +81,7 @@ class Review:
         """
         if by not in ("dag_id", "owner", "tag"):
             raise InputError(f'by must be "dag_id", "owner" or "tag", not {by!r}.')
-        return self._reliability.by(lambda dag: teams_of(dag, by) or ["(none)"]).rename_axis(by).reset_index()
+        return self._reliability.by(lambda dag: teams_of(dag, by) or [NOBODY]).rename_axis(by).reset_index()
 
     @property
     def slowdowns(self) -> pd.DataFrame:
@@ -96,6 +100,8 @@ class Review:
 
     def fixes(self, most: int = 5, *, with_gains: bool = True) -> pd.DataFrame:
         """The fixes that would have saved most in the period, each with the `gain` that a simulation with it shows."""
+        if most is not None and not (isinstance(most, Integral) and most >= 0):
+            raise InputError(f"most must be a whole number of fixes, not {most!r}.")
         best = sorted(fixes(self.evidence, self.since, self.flaky, self.contention), key=lambda fix: -fix.payback)
         return frame_of((self._fix_row(fix, with_gain=with_gains) for fix in best[:most]), FixRow)
 
@@ -136,7 +142,7 @@ class Review:
         )
 
     def _suggestions(self, share: float) -> list[Suggestion]:
-        if not 0 < share <= 1:
+        if not (isinstance(share, Real) and 0 < float(share) <= 1):
             raise InputError(f"share must be above 0 and at most 1, such as 0.95, not {share!r}.")
         if share not in self._suggested:
             self._suggested[share] = suggested_deadlines(self.evidence, share)

@@ -216,7 +216,7 @@ class History:
         runs = rows_of(self.runs, self.dag(dag_id).dag_id)
         if run_id is None:
             return None if runs.empty else runs.iloc[-1]
-        found = runs[runs.run_id == run_id]
+        found = runs[runs.run_id == str(run_id)]
         if found.empty:
             raise InputError(f"{dag_id} has no run {run_id!r} here.{suggestion(str(run_id), runs.run_id)}")
         return found.iloc[0]
@@ -244,3 +244,8 @@ class History:
     def _repr_html_(self) -> str:
         title, *lines = map(escape, repr(self).splitlines())
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b><br>{"<br>".join(lines)}</div>'
+
+
+def require_history(h: object) -> None:
+    if not isinstance(h, History):
+        raise InputError(f"The first argument must be a History from opskit.load(), not {type(h).__name__}.")

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from opskit.analysis.facts.runs import latest_runs, run_table
 from opskit.analysis.teams import named_dags
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.frames import read_rows
 from opskit.history.schema import Edge
 from opskit.plots import style
@@ -27,6 +27,7 @@ def plot_links(h: History, dags: Collection[str] | None = None, *, narrow: bool 
     Example:
         opskit.plot_links(h)
     """
+    require_history(h)
     title = "Links between DAGs"
     links, dags = h.edges[h.edges.kind != "task"], named_dags(h, dags)
     links = links if dags is None else links[links.dag_id.isin(dags) | links.upstream_dag_id.isin(dags)]

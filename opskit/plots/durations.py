@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from opskit.analysis.facts import Facts
 from opskit.analysis.trends.durations import Slowdown, durations, slowdowns
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.frames import read_rows
 from opskit.history.times import format_length
 from opskit.plots import style
@@ -23,6 +23,7 @@ def plot_durations(h: History, dag_id: str) -> go.Figure:
     Example:
         opskit.plot_durations(h, "orders_etl")
     """
+    require_history(h)
     title, own = f"{dag_id}: task durations", h.only(dag_id)
     rows = (every := durations(Facts(own)))[~every.is_open]
     if rows.empty:

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from opskit.analysis.facts.runs import run_table
 from opskit.analysis.teams import named_dags
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.frames import of_dags
 from opskit.history.times import Moment, parse_moment
 from opskit.plots import style
@@ -34,6 +34,7 @@ def plot_fleet(
     Example:
         opskit.plot_fleet(h, since=h.as_of - pd.Timedelta(days=1))
     """
+    require_history(h)
     start = h.coverage.since if since is None else parse_moment(since, h.timezone, h.as_of)
     end = h.as_of if until is None else parse_moment(until, h.timezone, h.as_of)
     runs = of_dags(run_table(h), named_dags(h, dags))

@@ -12,7 +12,7 @@ from opskit.analysis.explain.critical_path import critical_path
 from opskit.analysis.facts import Facts
 from opskit.analysis.facts.graph import groups_of
 from opskit.analysis.facts.whole_tasks import WholeTask, rank_of, whole_tasks
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.frames import read_rows, rows_of
 from opskit.history.schema import Attempt
 from opskit.history.times import format_length
@@ -45,6 +45,7 @@ def plot_graph(
     Example:
         opskit.plot_graph(h, "orders_etl", critical=True)
     """
+    require_history(h)
     run = h.run(dag_id, run_id)
     then = None if run is None or run_id is None else run.ended_at
     account, title = Facts(h.only(dag_id)), f"{dag_id}: dependencies"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from numbers import Integral
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -12,7 +13,7 @@ from opskit.analysis.facts import Facts
 from opskit.analysis.facts.graph import in_order
 from opskit.analysis.facts.runs import RunOutcome
 from opskit.analysis.facts.whole_tasks import whole_tasks
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.frames import read_rows, rows_of
 from opskit.history.times import format_length
 from opskit.plots import style
@@ -36,8 +37,9 @@ def plot_grid(h: History, dag_id: str, *, runs: int = 40) -> go.Figure:
     Example:
         opskit.plot_grid(h, "orders_etl", runs=14)
     """
-    if runs < 1:
-        raise InputError(f"runs must be at least 1, not {runs!r}.")
+    require_history(h)
+    if not isinstance(runs, Integral) or runs < 1:
+        raise InputError(f"runs must be a whole number, at least 1, not {runs!r}.")
     title = f"{dag_id}: runs and tasks"
     account = Facts(h.only(dag_id))
     shown = read_rows(account.runs.tail(runs), RunOutcome)

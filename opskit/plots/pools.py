@@ -6,7 +6,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from opskit.analysis.facts import Facts
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.times import Moment, parse_moment
 from opskit.plots import style
 from opskit.plots.clock import Clock
@@ -24,6 +24,7 @@ def plot_pools(h: History, *, since: Moment | None = None) -> go.Figure:
     Example:
         opskit.plot_pools(h)
     """
+    require_history(h)
     start = h.coverage.since if since is None else parse_moment(since, h.timezone, h.as_of)
     load = Facts(h).limits.load_over_time("pool")
     load = load[(load.limit > 0).fillna(False).astype(bool)]

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from opskit.analysis.facts.runs import TALLIES, ended_runs, run_table
 from opskit.analysis.teams import named_dags
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.times import ONE_DAY
 from opskit.plots import style
 
@@ -27,6 +27,7 @@ def plot_trend(h: History, dags: Collection[str] | None = None) -> go.Figure:
     Example:
         opskit.plot_trend(h)
     """
+    require_history(h)
     title = "Failed runs by day"
     runs = ended_runs(run_table(h), h.coverage.since, named_dags(h, dags))
     if runs.empty:

@@ -23,7 +23,7 @@ from opskit.answers.review import Review
 from opskit.answers.troubles import findings_table
 from opskit.config import read_settings
 from opskit.config.workspace import new_output
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.times import Moment
 from opskit.loading.airflows import airflows
 from opskit.loading.load import load_for_verdict, with_unchecked_as_blind_spot
@@ -127,8 +127,10 @@ class Report:
         tag: str | None = None,
         headline: str | None = None,
     ) -> None:
-        readings = Readings([with_unchecked_as_blind_spot(history)]) if isinstance(history, History) else history
-        self._overall = Overall.of(readings, since, slas, owner, tag)
+        if not isinstance(history, Readings):
+            require_history(history)
+            history = Readings([with_unchecked_as_blind_spot(history)])
+        self._overall = Overall.of(history, since, slas, owner, tag)
         self._airflows = [_Airflow(situation) for situation in self._overall.situations]
         self.histories = [situation.history for situation in self._overall.situations]
         self.situation = self._overall.situations[0]

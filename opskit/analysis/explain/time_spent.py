@@ -137,7 +137,7 @@ def time_spent(
     *good, view = timeline.views
     if other_run and (failed := [one.task_id for other in good for one in other.instances if one.state == "failed"]):
         raise InputError(f"{other_run} is no measure for another run, since {failed[0]} failed in it. Name a good run.")
-    if task_id is not None and task_id not in view.tasks:
+    if task_id is not None and str(task_id) not in view.tasks:
         raise InputError(f"{run.run_id} of {dag_id} has no task {task_id!r}.{suggestion(str(task_id), view.tasks)}")
     good = [other for other in good if task_id is None or task_id in other.tasks]
     path = critical_path(timeline, view, task_id)

@@ -23,9 +23,8 @@ from opskit.analysis.facts.sensors import ReadLog, Sensors
 from opskit.analysis.facts.skips import Skip, skips_in
 from opskit.analysis.facts.spans import Spans, Timeline
 from opskit.analysis.facts.views import RunView
-from opskit.history import History
+from opskit.history import History, require_history
 from opskit.history.keys import RunKey, TaskRunKey
-from opskit.support.errors import InputError
 from opskit.support.groups import grouped
 
 
@@ -37,8 +36,7 @@ class Facts:
     """
 
     def __init__(self, h: History, read_log: ReadLog | None = None) -> None:
-        if not isinstance(h, History):
-            raise InputError(f"The first argument must be a History from opskit.load(), not {type(h).__name__}.")
+        require_history(h)
         self.h = h
         self._read_log = read_log
 
