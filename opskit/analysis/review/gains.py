@@ -16,9 +16,10 @@ from opskit.analysis.forecast.dag_groups import tied_dags
 from opskit.analysis.forecast.simulator import Simulator
 from opskit.analysis.review import compare
 from opskit.analysis.review.fixes import Contention, Fix
+from opskit.analysis.review.reliability import deadlines_that_count
 from opskit.analysis.trends.durations import Slowdown
 from opskit.history import Window
-from opskit.history.frames import left_join
+from opskit.history.frames import left_join, rows_of
 from opskit.history.instants import micros
 from opskit.history.keys import TaskKey
 from opskit.history.schema import RUN_KEY
@@ -58,7 +59,9 @@ class Gains:
                 return self._of_more_slots(waits)
             case Slowdown() as change:
                 alteration = Alteration(speed={task: change.now / change.usual})
-                return self._gain(alteration, [fix.dag_id], max(self._since, change.since))
+                # The first slow run was due before its task began.
+                due = rows_of(self._evidence.runs, fix.dag_id).due_at
+                return self._gain(alteration, [fix.dag_id], max([self._since, *due[due <= change.since].nlargest(1)]))
         simulator = self._simulator_for([fix.dag_id])
         tries = simulator.record.tries
         if (tries.started_phase[(tries.dag_id == fix.dag_id) & (tries.task_id == fix.task_id)] == "sensing").any():
@@ -99,13 +102,14 @@ class Gains:
         simulator = self._simulator_for(dag_ids)
         then = Evidence(altered(simulator, alteration), real.slas)
         reach = real.graph.downstream_dags(dag_ids)
-        results = real.judged[real.judged.dag_id.isin(reach) & real.judged.run_id.notna()]
+        results = deadlines_that_count(real.judged, real.runs)
+        results = results[results.dag_id.isin(reach) & results.run_id.notna()]
         if not alteration.pass_first_time:  # no timing saves a run that failed
             results = results[results.reached_at.notna()]
         compared = compare.deadlines(results, then.judged, simulator.pinned_runs, since)
         compared = compared[compared.effect != "not_measured"]
 
-        runs = real.runs[real.runs.dag_id.isin(reach) & (real.runs.due_at >= since)]
+        runs = real.runs[real.runs.dag_id.isin(reach) & real.runs.is_regular & (real.runs.due_at >= since)]
         landed_then = left_join(runs, then.runs[then.runs.outcome == "success"], RUN_KEY, "ended_at")
         has_landed = runs.outcome == "success"
         sooner = (runs.ended_at - landed_then)[has_landed]

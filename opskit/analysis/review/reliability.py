@@ -106,12 +106,7 @@ class Reliability:
 
     @cached_property
     def _deadlines(self) -> pd.DataFrame:
-        """A time of day is owed whoever starts the run. A manual run's other deadlines are not."""
-        results = self._evidence.sla_results
-        runs = self._h.runs
-        decided = results[results.status.isin(["met", "missed"])]
-        manual = decided[isin(decided, runs[runs.run_type.isin(_BY_HAND)], RUN_KEY)]
-        return decided.drop([place for place, target in manual.target.items() if not target.promise.cron])
+        return deadlines_that_count(self._evidence.sla_results, self._h.runs)
 
     @cached_property
     def _missing(self) -> pd.DataFrame:
@@ -132,6 +127,13 @@ class Reliability:
     def _outages(self) -> pd.DataFrame:
         failures = frame_of((failure for failure in self._evidence.failures if not failure.is_backfill), Failure)
         return failures.sort_values("failed_at").drop_duplicates([*TASK_KEY, "recovered_at"])
+
+
+def deadlines_that_count(results: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """Those met or missed. A time of day is owed whoever starts the run. A manual run's other deadlines are not."""
+    decided = results[results.status.isin(["met", "missed"])]
+    manual = decided[isin(decided, runs[runs.run_type.isin(_BY_HAND)], RUN_KEY)]
+    return decided.drop([place for place, target in manual.target.items() if not target.promise.cron])
 
 
 def suggested_deadlines(evidence: Evidence, slow_share: float) -> list[Suggestion]:
