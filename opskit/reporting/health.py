@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
+from opskit.analysis.capacity.usage import NOBODY
 from opskit.analysis.facts.runs import ended_runs
 from opskit.analysis.findings.checks.platform import Unimportable
 from opskit.analysis.findings.checks.unseen import Unjudged
@@ -85,7 +86,8 @@ def team_blocks(situation: Situation) -> list[Block]:
     since = situation.period.since
 
     def owners(dag: Dag) -> tuple[str, ...]:
-        return teams_of(dag, "owner") if situation.dags is None or dag.dag_id in situation.dags else ()
+        is_covered = situation.dags is None or dag.dag_id in situation.dags
+        return (teams_of(dag, "owner") or (NOBODY,)) if is_covered else ()
 
     table = Reliability(evidence, since).by(owners)
     outcomes: dict[str, Counter[str]] = defaultdict(Counter)

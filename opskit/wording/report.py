@@ -76,10 +76,12 @@ def holdup_item(h: History, holdup: Holdup) -> Item:
 
 
 def team_line(owner: str, outcomes: Counter[str], row: Figures) -> str:
-    failed = outcomes.total() - outcomes["success"]
+    failed = outcomes["failed"] + outcomes["mended"]
+    hidden = outcomes["hidden_failure"]
     figures = facts(
         count(outcomes.total(), "run"),
-        f"{failed:,} failed" if failed else "none failed",
+        f"{failed:,} failed" if failed else not hidden and "none failed",
+        hidden and f"{hidden:,} hid a failure",
         row.missing and f"{row.missing:,} missing",
         row.deadlines and f"{percent(row.met / row.deadlines)} on time ({row.met:,} of {row.deadlines:,})",
         row.time_to_recover and f"recovered in {format_length(row.time_to_recover)}",
