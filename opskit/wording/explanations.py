@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import pandas as pd
+
 from opskit.analysis.explain.critical_path import NAMED_REASONS, TimeUse
 from opskit.analysis.explain.time_spent import Detail, Note, Part, Share, TimeSpent, Untriggered
 from opskit.analysis.facts.blockers import HeldWait
@@ -54,14 +56,19 @@ _NOTES = {
 }
 
 
-def sentence(h: History, spent: TimeSpent) -> str:
-    """Of a late run, what the extra time went on; of any other, what all of it did."""
+def sentence(h: History, spent: TimeSpent, missed_by: pd.Timedelta | None = None) -> str:
+    """Of a late run, what the extra time went on; of any other, what all of it did.
+
+    Extra time is not the cause of a miss unless it is at least half of what the deadline was `missed_by`.
+    """
     if spent.untriggered and spent.ending == "no_run":
         return _without_run(h, spent.untriggered, has_run=False)
+    if spent.ending == "open" and (due := spent.path.view.run.due_at) and due > h.as_of and not spent.path.length:
+        return f"Not due until {h.format(due)}."
     before = f"{_without_run(h, spent.untriggered, has_run=True)} " if spent.untriggered else ""
     before += f"{some(failed)} failed, yet the run shows success. " if (failed := spent.hidden_failures) else ""
     parts = [(share.use, part) for share in spent.shares for part in share.parts]
-    if spent.late_by is not None:
+    if spent.late_by is not None and not (missed_by and length_of(spent.late_by) < missed_by / 2):
         opening = {"open": "So far ", "failed": "Failed ", "ended": ""}[spent.ending]
         extra = ((part.time - (part.usual or 0), _phrase_for_extra(h, use, part)) for use, part in parts)
         later = f"{_length(spent.late_by)} later than {spent.compared_with or 'usual'}"

@@ -132,7 +132,9 @@ def _common(h: History, common: Common) -> str:
     if isinstance(common, SameError):
         return f"the same error in {common.tasks:,} tasks"
     if isinstance(common, SameTime):
-        span = " to ".join(dict.fromkeys([h.format(common.start), h.briefly(common.end, common.start)]))
+        span = h.format(common.start)
+        if h.format(common.end) != span:
+            span += f" to {h.briefly(common.end, common.start)}"
         then = f"{common.failed_then:,} of the {common.then:,} tries that ended {span} failed, in {common.dags:,} DAGs"
         return f"only the time: {then}, against {common.failed_before:,} of {common.before:,} before"
     here = f"{common.failed_here:,} of {common.here:,} tasks {_PLACES[common.column]} {common.name}"

@@ -12,6 +12,7 @@ from opskit.analysis.findings.checks.gaps import GapFinding
 from opskit.analysis.findings.checks.late import AT_RISK, Late
 from opskit.analysis.findings.checks.no_work import NO_WORK
 from opskit.analysis.findings.checks.paused import PAUSED
+from opskit.analysis.findings.checks.stuck import StuckTask
 from opskit.analysis.findings.checks.unseen import BLIND_SPOT
 from opskit.analysis.findings.finding import Finding
 from opskit.analysis.incidents.grouping import FailureGroup, Incident
@@ -118,7 +119,7 @@ def _steps(situation: Situation, incident: Incident, fix: Fix) -> Lines:
     head = incident.head
     dags = situation.evidence.fleet.dags
     advice = advice_for(situation, incident, fix)
-    if not fix.commands:
+    if not (fix.commands or (advice and (fix.by_hand or isinstance(head, StuckTask)))):
         return lines(advice)
     paused = [d for d in head.all_dags if d in dags and dags[d].is_paused and head.kind is not PAUSED]
     callers = head.callers if isinstance(head, FailureGroup) else {}
@@ -166,7 +167,8 @@ def why_late(evidence: Evidence, result: SlaResult) -> str | None:
     """Where the time went, for a deadline that was missed by a run that has landed or is still going."""
     if result.status != "missed" or not result.run_id or not (result.reached_at or result.run_is_open):
         return None
-    return sentence(evidence.h, time_spent(evidence, result.dag_id, result.run_id, result.task_id, result.deadline))
+    spent = time_spent(evidence, result.dag_id, result.run_id, result.task_id, result.deadline)
+    return sentence(evidence.h, spent, missed_by=result.late_by)
 
 
 def deadline_item(h: History, result: SlaResult, missed_before: int = 0, *, is_effect: bool = False) -> Item:

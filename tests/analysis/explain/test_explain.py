@@ -199,3 +199,8 @@ def test_a_failure_inside_a_green_run_is_said_first():
     h = s.task("geocode", "02:00", "02:10", "failed").task("tidy", "02:10", "02:20").history("03:00")
     assert opskit.explain(h, "etl").sentence.startswith("geocode failed, yet the run shows success. Ended 20 min")
     assert opskit.explain(h, "etl", task="geocode").sentence.startswith("Failed 10 min")
+
+
+def test_a_run_that_was_triggered_for_later_is_not_said_to_be_going():
+    h = Scenario().dag().run("13:00", state="queued", started_at=None, run_type="manual").history("10:00")
+    assert opskit.explain(h, "etl").sentence == "Not due until 15 Jan 13:00 UTC."

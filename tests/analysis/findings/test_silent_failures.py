@@ -12,6 +12,7 @@ from opskit.wording.items import item_of
 from tests.helpers.idle_fleet import DAY, days_ago, healthy_fleet, with_durations
 from tests.helpers.polls import with_errors
 from tests.helpers.scenario import Scenario, at, minutes
+from tests.helpers.status import status_of
 
 NOW, SINCE = "12:00", "2025-12-31 12:00"
 
@@ -531,3 +532,11 @@ def test_tasks_that_airflow_failed_in_an_idle_queue_stay_in_its_incident(served_
     entry = {"dag_id": "etl", "run_id": s.runs[-1]["run_id"], "task_id": "load", "try_number": 1}
     entry |= {"logged_at": at("02:40"), "event": "stuck in queued tries exceeded"}
     assert len(open_incidents(s.history("05:00", scheduler_failures=[entry]))) == incidents
+
+
+@pytest.mark.parametrize("is_paused", [True, False])
+def test_a_hung_task_in_a_paused_dag_needs_an_unpause_before_it_can_start_again(is_paused):
+    h = Scenario().dag(is_paused=is_paused).run("2026-01-14 06:00").task("load", "2026-01-14 06:00").history("12:00")
+    [text] = status_of(h)[1]
+    assert "clear it" in text
+    assert ("Unpause etl, or nothing will start." in text) == is_paused

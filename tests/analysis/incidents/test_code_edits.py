@@ -10,7 +10,7 @@ from tests.helpers.scenario import Scenario, at
 MEND = "Each of the 2 tries since the code changed has failed. Mend the code or roll it back first, and then re-run."
 
 
-def incident(*edits, dags=("etl",), error="KeyError: 'customer_id'", bundle_version=None):
+def incident(*edits, dags=("etl",), error="KeyError: 'customer_id'", bundle_version=None, now="09:00"):
     """The task passed at 06:00, and failed at 07:00 and 08:00. Each edit is a time and any other columns."""
 
     class Remote:
@@ -24,7 +24,7 @@ def incident(*edits, dags=("etl",), error="KeyError: 'customer_id'", bundle_vers
     usual = {"dag_id": "etl", "is_certain": True, "task_ids": ["load"], "diff": "+ a line"}
     rows = [usual | {"changed_at": at(time)} | more for time, more in edits]
     h = s.history("09:00", code_changes=rows).relabelled(logs=Logs(Remote()))
-    [row] = opskit.incidents(h).fillna({"changed": "", "advice": ""}).itertuples()
+    [row] = opskit.incidents(h.at(now)).fillna({"changed": "", "advice": ""}).itertuples()
     return row
 
 
@@ -49,6 +49,19 @@ def test_an_edit_between_the_good_run_and_the_bad(edit, changed, advice):
 
 def test_an_edit_since_the_last_try_may_have_mended_it():
     assert incident(("06:30", {}), ("08:30", {})).advice.startswith("The code has changed since the last try")
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        ('OperationalError: password authentication failed for user "etl"', "Fix the credentials"),
+        ("Connection refused by db.example.com port 5432", "Check that the other system is up"),
+        ("KeyError: 'customer_id'", "The one try since the code changed has failed."),
+    ],
+)
+def test_one_failure_that_may_be_another_systems_is_not_blamed_on_an_edit(error, advice):
+    assert incident(("06:30", {}), error=error, now="07:30").advice.startswith(advice)
+    assert incident(("06:30", {}), error=error).advice == MEND
 
 
 def test_an_outage_is_not_blamed_on_one_dags_edit():
