@@ -55,7 +55,7 @@ def usage_table(
         table["period"] = moments(starts[sums.period]).tz_convert(h.timezone)
     table = table.assign(
         slot_hours=sums.slot_hours,
-        share=sums.slot_hours / sums.period.map(of_period),
+        share=(sums.slot_hours / sums.period.map(of_period)).fillna(0),
         failed_share=sums.failed / sums.slot_hours,
         sensor_share=sums.sensing / sums.slot_hours,
         waiting_hours=sums.waiting_hours,

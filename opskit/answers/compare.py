@@ -42,7 +42,7 @@ def compare(before: History, after: History) -> pd.DataFrame:
     sides = Facts(before), Facts(after)
     old, new = map(tasks_that_ran, sides)
     if not isin(old, new, TASK_KEY).any():
-        ran = [some(sorted(set(tasks.dag_id))) or "none ran in a run that has ended" for tasks in (old, new)]
+        ran = [some(sorted(set(tasks.dag_id))) or "none, open runs and backfills aside" for tasks in (old, new)]
         raise InputError(
             f"No task ran in both Histories, so nothing can be compared. Before: {ran[0]}. After: {ran[1]}."
         )

@@ -136,3 +136,9 @@ def test_an_hour_that_the_window_cuts_has_its_whole_load():
     h = Scenario().dag().run("2026-01-08 00:00").task("load", "2026-01-08 00:00").history("10:20", "2026-01-08 10:20")
     [average] = opskit.plot_usage(h).select_traces({"name": "on average"})
     assert list(average.y) == pytest.approx([1] * 168)
+
+
+def test_a_team_that_only_waited_has_no_share_even_if_nobody_held_a_slot():
+    s = Scenario().dag().run("06:00").task("load", state="scheduled", pool="closed")
+    table = opskit.usage(s.history("10:00", pools=[{"pool": "closed", "slots": 0}]))
+    assert table[["share", "waiting_hours"]].to_numpy().tolist() == [[0, 4]]
