@@ -8,7 +8,9 @@ import pytest
 
 import opskit
 from opskit.answers.troubles import evidence_of, situation_of
+from opskit.cli import main
 from opskit.wording.items import item_of
+from tests.helpers.airflow_db import AirflowDb, ago
 from tests.helpers.idle_fleet import DAY, days_ago, healthy_fleet, with_durations
 from tests.helpers.polls import with_errors
 from tests.helpers.scenario import Scenario, at, minutes
@@ -540,3 +542,16 @@ def test_a_hung_task_in_a_paused_dag_needs_an_unpause_before_it_can_start_again(
     [text] = status_of(h)[1]
     assert "clear it" in text
     assert ("Unpause etl, or nothing will start." in text) == is_paused
+
+
+@pytest.mark.parametrize("idle_runs", [1, 2])
+def test_status_finds_an_idle_weekly_task_from_runs_older_than_its_window(idle_runs, monkeypatch, capsys):
+    last = ago(48).floor("D")
+    db = AirflowDb().dag("weekly", f"0 0 * * {last:%w}")
+    for weeks in range(9, -1, -1):
+        due = last - pd.Timedelta(weeks=weeks)
+        seconds = 1 if weeks < idle_runs else 600
+        db.run(due, dag_id="weekly", end_date=due + pd.Timedelta(seconds=seconds), duration=seconds)
+    monkeypatch.setenv("OPSKIT_SOURCE", f"sqlite:///{db.path}")
+    assert main(["status"]) == 1
+    assert "weekly.load seems to do no work" in capsys.readouterr().out
