@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from math import isfinite
 from numbers import Real
@@ -91,6 +92,8 @@ def _price(price: object) -> float | None:
 def _period_starts(h: History, since: pd.Timestamp, every: Length) -> np.ndarray:
     """The start of each period that the History touches. Days, weeks and months begin at midnight in its zone."""
     midnight = since.tz_convert(h.timezone).tz_localize(None).normalize()
+    if re.fullmatch(r"\d+ ?M", str(every).strip()):
+        raise InputError(f'every={every!r} could be months or minutes. Write "month", or a length such as "30 min".')
     step = _PERIODS.get(str(every).strip().lower())
     if step in (None, "h"):
         try:

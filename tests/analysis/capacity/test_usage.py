@@ -66,6 +66,7 @@ def test_every_grouping_adds_up_to_the_spans(seed):
     [
         ({"by": "ownr"}, "Did you mean 'owner'"),
         ({"every": "fortnight"}, "every must be"),
+        ({"every": "1M"}, "months or minutes"),
         ({"every": "1s"}, "over 10,000 periods"),
         ({"price": "5"}, "price must be a number"),
     ],
