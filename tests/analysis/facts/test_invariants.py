@@ -13,8 +13,8 @@ from opskit.history.schema import INSTANCE_KEY, RUN_KEY
 from tests.helpers.busy_day import HOUR, HOURS, POOL_SLOTS, BusyDay, moment
 from tests.helpers.scenario import minutes
 
-QUICK = 3
-SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= QUICK)) for seed in range(40)]
+QUICK = (0, 1, 9)
+SEEDS = [pytest.param(seed, marks=[] if seed in QUICK else [pytest.mark.slow]) for seed in range(40)]
 every_seed = pytest.mark.parametrize("seed", SEEDS)
 STARTED = ["running", "sensing", "deferred"]
 SECOND = pd.Timedelta(seconds=1)

@@ -16,7 +16,7 @@ from opskit.analysis.facts.pool_sizes import pool_sizes
 from opskit.analysis.facts.tries import WHEREABOUTS, whereabouts_of
 from opskit.analysis.facts.usual import LEAST_DELAY
 from opskit.history import History
-from opskit.history.frames import get_indexer, left_join, read_rows, stack
+from opskit.history.frames import get_indexer, isin, left_join, read_rows, stack
 from opskit.history.instants import HANDOVER, floats
 from opskit.history.keys import TaskKey
 from opskit.history.schema import RUN_KEY, RUN_TASK, TASK_KEY, Pool
@@ -97,10 +97,17 @@ class Occupancy:
         if limit == "run_limit":
             runs = self._runs[self._runs.counts_against_limit]
             freed = runs.ended_at.mask(runs.state == "running", self._h.as_of)
-            runs = runs.assign(took=runs.started_at, freed=freed, task_id=None, weight=1)
-            return runs[runs.freed >= runs.took]
+            lives = stack([runs.assign(took=runs.started_at, freed=freed), self._lives_before_a_clear(runs)])
+            return lives[lives.freed >= lives.took].assign(task_id=None, weight=1)
         tries = self._tries[self.counts(self._tries, limit)]
         return tries.assign(weight=tries.pool_slots.fillna(1).astype("int64") if limit == "pool" else 1)
+
+    def _lives_before_a_clear(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """A clear overwrites a run's start, so its first try stands for that."""
+        cleared = runs[runs.first_ended_at.notna()]
+        tries = self._h.attempts[isin(self._h.attempts, cleared, RUN_KEY)]
+        first = tries.assign(took=begun_at(tries)).groupby(RUN_KEY, as_index=False).took.min()
+        return cleared.assign(took=left_join(cleared, first, RUN_KEY, "took"), freed=cleared.first_ended_at)
 
     @cached_property
     def _tries(self) -> pd.DataFrame:
