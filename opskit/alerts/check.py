@@ -125,7 +125,7 @@ class _Check:
         if not settings.store and not settings.name:  # else a missing source is itself alerted
             self._refuse_unasked_demo(settings)
         self._settings = with_default_store(settings)
-        self._has_default_store = not settings.store
+        self._as_configured = settings
         self._state_store = state_store
         self._state = AlertState()
         self._using_state = Lock()
@@ -173,9 +173,8 @@ class _Check:
         return h
 
     def _repair(self) -> None:
-        if self._has_default_store:
-            with contained(self.problems, "The store of the former address"):
-                take_over_from_former_store(self._settings, self._state, self._save)
+        with contained(self.problems, "The store of the former address"):
+            take_over_from_former_store(self._as_configured, self._state, self._save)
         had_some = any(thread.is_acknowledged for thread in self._state.open_threads)
         with contained(self.problems, "Acknowledgements"):
             if start_again_if_lost(str(self._settings.store), had_some=had_some):

@@ -1,4 +1,4 @@
-"""With no `store` set, each address has a store of its own. Mending an address must still end the alert about it."""
+"""A missing or mistyped address can lead to another store. Mending it must still end the alert about it."""
 
 from __future__ import annotations
 
@@ -23,9 +23,11 @@ def take_over_from_former_store(settings: Settings, state: AlertState, save: Cal
     name = settings.name or DEFAULT_NAME
     if name == DEFAULT_NAME and os.environ.get("OPSKIT_SOURCE"):  # it may differ from one cron line to the next
         return
-    note = state_folder() / f"store-{digest_of(settings.file, name)[:12]}"
+    whole_store = (settings.store or "").partition("/airflows/")[0].rstrip("/")
+    note = state_folder() / f"store-{digest_of(settings.file, name, whole_store)[:12]}"
+    store = str(with_default_store(settings).store)
     former = note.read_text(encoding="utf-8") if os.path.exists(note) else None  # noqa: PTH110, since Path's can raise
-    if former == settings.store:
+    if former == store:
         return
     if former and all(with_default_store(other).store != former for other in settings.others):
         with (former_store := AlertStateStore()).holding(former, writes=True) as left:
@@ -36,4 +38,4 @@ def take_over_from_former_store(settings: Settings, state: AlertState, save: Cal
             left.outbox = []
             former_store.save(left)
     with suppress(OSError, InputError):
-        write_whole(note, str(settings.store).encode())
+        write_whole(note, store.encode())

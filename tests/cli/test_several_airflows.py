@@ -325,3 +325,14 @@ def test_mending_an_address_ends_the_page_about_it_though_no_store_is_set(before
     assert "cannot read Airflow" in pages(pager)[0]
     settings(before.partition("source")[0] + '\nsource = "old.db"')
     assert (main(["check"]), pages(pager)) == (0, [])
+
+
+@pytest.mark.slow
+def test_the_page_about_a_missing_variable_ends_for_the_one_at_the_top_of_the_store(dbs, pager, monkeypatch):
+    settings('store = "store"\nsource = "old.db"')
+    main(["check"])
+    settings('store = "store"\n[airflow.old]')
+    main(["check"])
+    assert "cannot read Airflow" in pages(pager)[0]
+    monkeypatch.setenv("OPSKIT_SOURCE_OLD", dbs[0].path)
+    assert (main(["check"]), pages(pager)) == (0, ["New: etl.load"])
