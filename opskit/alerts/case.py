@@ -179,7 +179,8 @@ class Case:
         namesakes = self.poll.threads_by_title.get((thread.channel, thread.title_key), ())
         return (
             is_machine(thread.channel)
-            or any(_speaks_for(other, thread) for other in namesakes)
+            # While its trouble lasts, the other thread may yet take a new title.
+            or (not self.alerts and any(_speaks_for(other, thread) for other in namesakes))
             or (not self.alerts and self._time_since(thread.last_open) >= _WITHDRAWN_KEPT_FOR)
         )
 

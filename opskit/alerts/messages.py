@@ -21,6 +21,7 @@ from opskit.wording.findings import sentences
 from opskit.wording.silences import ack_text
 
 _FLAPPING = "It keeps coming back. It stays open, and is not told each time, until it has stayed well."
+_TITLED_BY_A_COUNT = ("missing_run", "import_error", GAP.name)
 _LAST_RESORT = "No working route or default channel takes this, so it goes to every channel."
 
 
@@ -123,9 +124,12 @@ def _retitle(thread: Thread, alert: Alert) -> None:
 
 
 def _tell_update(case: Case, state: str) -> None:
-    is_over = not any(_is_named_by(case.thread, alert) for alert in case.alerts)  # and only another part of it lasts
-    if is_over or ALERTED[case.thread.kind].becomes:  # "may miss" is no title for what has since happened
-        _retitle(case.thread, case.lead)
+    """The title stays while it is true: not once its own part is over, nor after "may miss" or "missed 2 runs"."""
+    thread = case.thread
+    is_over = not any(_is_named_by(thread, alert) for alert in case.alerts)
+    may_count = thread.title_key == case.lead.title_key and thread.title_key.kind in _TITLED_BY_A_COUNT
+    if is_over or may_count or ALERTED[thread.kind].becomes:
+        _retitle(thread, case.lead)
     _tell(case, replace(_message_of(case, case.lead), state=state, severity=case.severity))
 
 

@@ -155,7 +155,9 @@ def test_over_a_random_history(seed, polls, inbox):
         inbox.check(h := world.history())
     assert situation_of(evidence_of(h)).still_open == []
     assert inbox.last
-    assert [title for title, message in inbox.last.items() if message.is_open and "may miss" not in title[1]] == []
+    # A thread may have ended under a later title.
+    ends = {title: inbox.last_in_thread[message.thread or message.id] for title, message in inbox.last.items()}
+    assert [title for title, message in ends.items() if message.is_open and "may miss" not in title[1]] == []
     assert inbox.state.threads == []
 
 
@@ -217,3 +219,9 @@ def test_a_reminder_is_titled_by_the_part_that_is_still_open(inbox):
 def test_a_reminder_of_a_gap_is_not_titled_by_the_failure_that_left_it(inbox):
     told = [inbox.states(hourly(outcomes, "0 * * * *", catchup=True)) for outcomes in ("F", "FP", "FPPPPP")]
     assert told[1:] == [["Gap remains: etl.load failed"], ["Still open: etl has a gap"]]
+
+
+def test_a_reminder_counts_the_runs_that_have_been_missed_by_now(inbox):
+    s = Scenario().dag("etl", "0 * * * *").simple_run("01:00").simple_run("02:00")
+    told = [inbox.states(s.history(as_of, "00:30")) for as_of in ("04:30", "09:30")]
+    assert told == [["New: etl missed 2 runs"], ["Still open: etl missed 7 runs"]]
