@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import opskit
+from opskit.history.frames import isin
 from opskit.history.schema import INSTANCE_KEY, RUN_KEY
 from tests.helpers.busy_day import HOUR, HOURS, POOL_SLOTS, BusyDay, moment
 from tests.helpers.scenario import minutes
@@ -164,12 +165,24 @@ def test_a_replay_equals_a_load_made_then(seed):
     h, chance = day(seed), Random(seed)
     for second in chance.sample(range(HOUR, 4 * HOUR), 3):
         replayed, loaded = h.at(moment(second)), BusyDay(seed).history(second)
-        assert states(replayed.runs, RUN_KEY) == states(loaded.runs, RUN_KEY), second
+        erased = erased_by_a_later_clear(loaded, h)
+        assert states(without(replayed.runs, erased), RUN_KEY) == states(without(loaded.runs, erased), RUN_KEY), second
         # What a try did between its start and its end is not kept, nor when a mapped task was expanded.
         away = {"deferred": "running", "up_for_reschedule": "running"}
         assert states(replayed.attempts, [*INSTANCE_KEY, "try_number"], away) == states(
             loaded.attempts, [*INSTANCE_KEY, "try_number"], away
         )
+
+
+def erased_by_a_later_clear(then, later):
+    """A clear overwrites a run's own times, and no try shows that it was queued, or kept open by a pause."""
+    runs = then.runs.merge(later.runs[[*RUN_KEY, "queued_at"]], on=RUN_KEY, suffixes=("", "_later"))
+    is_held = (runs.state == "running") & runs.dag_id.isin(then.dags.dag_id[then.dags.is_paused])
+    return runs[(runs.queued_at_later > then.as_of) & ((runs.state == "queued") | is_held)]
+
+
+def without(runs, others):
+    return runs[~isin(runs, others, RUN_KEY)]
 
 
 def states(table, key, alike=None):
