@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 
 from opskit.alerts.check import Checked, check
+from opskit.alerts.lost_source import lost_plain_source
 from opskit.alerts.mistakes import unmatched_routes
 from opskit.alerts.state_store import AlertStateStore
 from opskit.config import Settings
@@ -65,7 +66,11 @@ class Watcher:
         problems = rules_that_fit_no_airflow(airflows, histories)
         if settings.others and len(histories) > len(settings.others) and not self._to:
             problems += unmatched_routes([route for one in airflows for route in one.route], *histories)
-        if settings.check_heartbeat_url and not self._dry_run and all(checked.has_watched for checked in checks):
+        if self._dry_run:
+            return problems
+        if lost := lost_plain_source(settings):
+            return [*problems, lost]
+        if settings.check_heartbeat_url and all(checked.has_watched for checked in checks):
             with contained(problems, "OPSKIT_CHECK_HEARTBEAT_URL"):
                 call("The heartbeat URL", settings.check_heartbeat_url, ca_bundle=settings.ca_bundle)
         return problems

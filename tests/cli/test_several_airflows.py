@@ -274,6 +274,20 @@ def test_the_heartbeat_needs_every_airflow_read_and_every_message_delivered(dbs,
         assert (beats(), beats("--airflow", "old")) == (0, 1)
 
 
+def test_a_plain_source_that_goes_missing_stops_the_heartbeat_until_it_is_named(dbs, pager, monkeypatch, capsys):
+    with WebServer(lambda request: Reply(200)) as watchdog:
+        monkeypatch.setenv("OPSKIT_CHECK_HEARTBEAT_URL", watchdog.origin)
+        monkeypatch.setenv("OPSKIT_SOURCE", str(Path("old.db").resolve()))
+        settings('[airflow.new]\nsource = "new.db"\n')
+        assert run(capsys, "check")[0] == 0
+        monkeypatch.delenv("OPSKIT_SOURCE")
+        code, text = run(capsys, "check")
+        assert (code, len(watchdog.requests)) == (2, 1)
+        assert "OPSKIT_SOURCE is no longer set" in text
+        settings(BOTH)
+        assert (run(capsys, "check")[0], len(watchdog.requests)) == (0, 2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("store", ["", 'store = "store"\n'])
 def test_one_that_is_renamed_keeps_its_pages_and_is_told_by_its_new_name(store, dbs, pager, capsys):
