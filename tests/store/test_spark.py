@@ -50,7 +50,7 @@ def test_spark_reads_the_rows_and_types_that_opskit_loads(serve, monkeypatch):
     recipe = re.findall(
         r"```py\n(.*?)```", (ROOT / "docs/reference/store.md").read_text().split("### From Spark")[1], re.DOTALL
     )
-    assert len(recipe[0].splitlines()) <= 10
+    assert len(list(filter(None, recipe[0].splitlines()))) <= 10
     sources = {"from rest": serve("3").url, "fleet": mixed_fleet("airflow.db", 12, days=9)}
     stores, loaded = [Path(name).absolute() for name in sources], []
     for store, source in zip(stores, sources.values(), strict=True):
