@@ -113,7 +113,9 @@ def standby_of(airflow):
         shutil.chown(data, postgres._OWNER)
     as_owner = {"user": postgres._OWNER, "cwd": "/"}
     run(postgres._program("pg_basebackup"), "-d", postgres.url(""), "-D", data, "-R", "-N", "-c", "fast", **as_owner)
-    server.start(postgres._program("postgres"), "-D", data, "-p", port, "-h", "127.0.0.1", "-k", data, **as_owner)
+    # By default, a standby that is catching up cancels the queries in its way.
+    options = ["-p", port, "-h", "127.0.0.1", "-k", data, "-c", "max_standby_streaming_delay=-1"]
+    server.start(postgres._program("postgres"), "-D", data, *options, **as_owner)
     url = f"postgresql://airflow@127.0.0.1:{port}/{airflow.database}"
     try:
         wait_for("the standby", lambda: psycopg.connect(url).close() is None, ignoring=[psycopg.OperationalError])
