@@ -177,12 +177,12 @@ class Case:
         """A program has been told that it is closed. A person is owed no recovery that another thread will tell."""
         thread = self.thread
         namesakes = self.poll.threads_by_title.get((thread.channel, thread.title_key), ())
-        return (
-            is_machine(thread.channel)
-            # While its trouble lasts, the other thread may yet take a new title.
-            or (not self.alerts and any(_speaks_for(other, thread) for other in namesakes))
-            or (not self.alerts and self._time_since(thread.last_open) >= _WITHDRAWN_KEPT_FOR)
-        )
+        if is_machine(thread.channel):
+            return True
+        if self.alerts:  # while its trouble lasts, the other thread may yet take a new title
+            return False
+        is_spoken_for = any(_speaks_for(other, thread) for other in namesakes)
+        return is_spoken_for or self._time_since(thread.last_open) >= _WITHDRAWN_KEPT_FOR
 
     def was_read(self) -> bool:
         """An SLA or a gap rule that was left out for a mistake in it takes its findings along."""

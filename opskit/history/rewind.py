@@ -23,7 +23,14 @@ from opskit.history.schema import (
     TASK_KEY,
     Tables,
 )
-from opskit.history.tries import begun_at, ended_the_task, erased_by_clear, is_sensor, may_be_last_of_many_pokes
+from opskit.history.tries import (
+    begun_at,
+    ended_the_task,
+    erased_by_clear,
+    first_try_at,
+    is_sensor,
+    may_be_last_of_many_pokes,
+)
 
 # A component that is silent now is known to have been so from this long after its last heartbeat.
 _SILENT_AFTER = pd.Timedelta(minutes=2)
@@ -104,8 +111,7 @@ def _known_by(times: pd.Series, then: pd.Timestamp) -> pd.Series:
 def _runs_that_existed(tables: Tables, then: pd.Timestamp) -> tuple[pd.DataFrame, pd.Series]:
     """Those runs, each with the start it first had, and whether a clear erased how it stood."""
     runs, instances, attempts = tables["runs"], tables["task_instances"], tables["attempts"]
-    first_try = attempts.assign(at=begun_at(attempts)).groupby(RUN_KEY)["at"].min().reset_index()
-    runs = runs.assign(first_try_at=left_join(runs, first_try, RUN_KEY, "at"))
+    runs = runs.assign(first_try_at=first_try_at(runs, attempts))
     created_at = runs[["queued_at", "started_at", "first_try_at"]].min(axis=1).fillna(runs.due_at)
     lost = instances[erased_by_clear(instances, attempts, tables["tasks"])]
     erased = isin(runs, lost, RUN_KEY) & ~(runs.started_at <= then) & (runs.due_at <= then)

@@ -84,6 +84,12 @@ def before_clear(tries: pd.DataFrame, runs: pd.DataFrame) -> pd.Series:
     return (tries.ended_at < run_started_at) | is_queued_again
 
 
+def first_try_at(runs: pd.DataFrame, attempts: pd.DataFrame) -> pd.Series:
+    """When each run's first try was begun, which no clear overwrites."""
+    first = attempts.assign(at=begun_at(attempts)).groupby(RUN_KEY)["at"].min().reset_index()
+    return left_join(runs, first, RUN_KEY, "at")
+
+
 def lacks_its_end(tries: pd.DataFrame) -> pd.Series:
     """Whether each try was under way when its run timed out. Airflow then marks it skipped, and does not date that."""
     return (tries.state == "skipped") & tries.started_at.notna() & tries.ended_at.isna()

@@ -75,7 +75,8 @@ def _changes(
         if new is None or new == old:
             continue
         # The kept code may have been masked by an earlier release, and a secret that is newly found is no edit.
-        if not (edit := edit_of(mask(old), mask(new), dag_id, definitions.task_ids(dag_id))):
+        before, after = mask(old), mask(new)
+        if not (edit := edit_of(before, after, dag_id, definitions.task_ids(dag_id))):
             continue
         yield CodeChange(
             dag_id,
@@ -83,5 +84,5 @@ def _changes(
             unchanged_at=None if dag_id in saved_at else covered.of(dag_id).code_read_at,
             is_certain=edit.is_located or definitions.has_its_own_file(dag_id),
             task_ids=edit.task_ids,
-            diff=masked_diff(mask(old), mask(new), "before", "after"),
+            diff=masked_diff(before, after, "before", "after"),
         )

@@ -20,7 +20,7 @@ from opskit.history.frames import get_indexer, isin, left_join, read_rows, stack
 from opskit.history.instants import HANDOVER, floats
 from opskit.history.keys import TaskKey
 from opskit.history.schema import RUN_KEY, RUN_TASK, TASK_KEY, Pool
-from opskit.history.tries import begun_at, never_started
+from opskit.history.tries import begun_at, first_try_at, never_started
 from opskit.scheduler.limits import Limit, LimitRules
 
 _ACTIVE_STATES = ("running", "queued", "restarting", "deferred", "awaiting_input")
@@ -106,8 +106,7 @@ class Occupancy:
         """A clear overwrites a run's start, so its first try stands for that."""
         cleared = runs[runs.first_ended_at.notna()]
         tries = self._h.attempts[isin(self._h.attempts, cleared, RUN_KEY)]
-        first = tries.assign(took=begun_at(tries)).groupby(RUN_KEY, as_index=False).took.min()
-        return cleared.assign(took=left_join(cleared, first, RUN_KEY, "took"), freed=cleared.first_ended_at)
+        return cleared.assign(took=first_try_at(cleared, tries), freed=cleared.first_ended_at)
 
     @cached_property
     def _tries(self) -> pd.DataFrame:
